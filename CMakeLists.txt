@@ -1,0 +1,42 @@
+cmake_minimum_required(VERSION 3.25)
+project(replayring VERSION 0.1.0 DESCRIPTION "A replay buffer for reinforcement learning, run as a service"
+        LANGUAGES CXX)
+
+option(REPLAYRING_GRPC "Build the gRPC transport, the server and the executable" ON)
+option(REPLAYRING_PYTHON "Build the Python package" ON)
+option(REPLAYRING_TORCH "Build the libtorch API" ON)
+option(REPLAYRING_TESTS "Build the tests" ON)
+option(REPLAYRING_EXAMPLES "Build the examples" ON)
+option(REPLAYRING_BENCH "Build the benchmarks, which need libtorch" ON)
+option(REPLAYRING_WERROR "Treat warnings as errors" OFF)
+set(REPLAYRING_SANITIZE "" CACHE STRING "What to pass to -fsanitize=")
+
+include(cmake/Options.cmake)
+include(cmake/Dependencies.cmake)
+
+add_subdirectory(core)
+add_subdirectory(client)
+if(REPLAYRING_GRPC)
+  add_subdirectory(proto)
+  add_subdirectory(server)
+  add_subdirectory(cli)
+
+  # What an application links.
+  add_library(replayring INTERFACE)
+  target_link_libraries(replayring INTERFACE replayring_server replayring_remote)
+  add_library(replayring::replayring ALIAS replayring)
+
+  if(REPLAYRING_PYTHON)
+    add_subdirectory(python)
+  endif()
+  if(REPLAYRING_EXAMPLES)
+    add_subdirectory(examples)
+  endif()
+  if(REPLAYRING_BENCH AND REPLAYRING_TORCH)
+    add_subdirectory(bench)
+  endif()
+endif()
+if(REPLAYRING_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()

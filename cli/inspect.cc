@@ -1,0 +1,50 @@
+// `replayring info` and `replayring health`.
+#include "cli/commands.h"
+#include "client/remote/health.h"
+#include "core/schema.h"
+#include "core/sizes.h"
+#include "core/status.h"
+#include "core/text.h"
+#include "replayring/client.h"
+
+namespace replayring {
+namespace {
+
+void PrintTable(const TableInfo& info) {
+  const Table& table = info.table;
+  const int64_t room = table.num_envs * table.capacity;
+  fmt::print("{} on {}: {} of {}, {} when full\n", Label(table), table.device, Count(table.num_envs, "ring"),
+             Count(table.capacity, "step"), FormatBytes(SizeProduct(room, RowBytes(table))));
+  fmt::print("  stored    {} ({}% full{})\n", Count(info.steps, "step"), info.steps * 100 / room,
+             info.steps < table.min_steps ? fmt::format("; sampling starts at {}", table.min_steps) : "");
+  fmt::print("  appended  {}\n", Count(info.appended, "step"));
+  fmt::print("  sampled   {}\n", Count(info.sampled, "slice"));
+  fmt::print("  writers   {}\n", info.writers);
+  for (const Field& field : table.fields) {
+    fmt::print("  field     {} {}\n", Quote(field.name), FormatType(field.dtype, field.shape));
+  }
+}
+
+}  // namespace
+
+absl::Status PrintInfo(const RemoteFlags& flags) {
+  RR_ASSIGN_OR_RETURN(const Client client, Connect(flags.address, {.transport = "grpc", .timeout = flags.timeout}));
+  RR_ASSIGN_OR_RETURN(const std::vector<std::string> names, client.Tables());
+  fmt::print("{} has {}\n", flags.address, Count(std::ssize(names), "table"));
+  for (const std::string& name : names) {
+    const absl::StatusOr<TableInfo> info = client.Info(name);
+    if (absl::IsNotFound(info.status())) continue;  // Deleted since it was listed.
+    RR_RETURN_IF_ERROR(info.status());
+    fmt::print("\n");
+    PrintTable(*info);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status PrintHealth(const RemoteFlags& flags) {
+  RR_RETURN_IF_ERROR(CheckHealth(flags.address, flags.timeout));
+  fmt::print("{} is serving\n", flags.address);
+  return absl::OkStatus();
+}
+
+}  // namespace replayring

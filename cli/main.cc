@@ -1,0 +1,79 @@
+// The `replayring` executable: flags and exit codes.
+#include <CLI/CLI.hpp>
+#include <cstdlib>
+#include <exception>
+
+#include "cli/commands.h"
+#include "core/status.h"
+#include "proto/grpc_runtime.h"
+
+namespace replayring {
+namespace {
+
+constexpr int kFailure = 1;
+constexpr int kBadUsage = 2;  // Of the flags or of the config file.
+
+CLI::App* AddServe(CLI::App& app, ServeFlags& flags) {
+  CLI::App* serve = app.add_subcommand("serve", "Run a server until SIGINT or SIGTERM. Clients may create tables.");
+  serve->add_option("--config", flags.config, "A YAML file of tables and settings")->type_name("FILE");
+  serve->add_option("--listen", flags.listen, fmt::format("Port 0 picks a free one [{}]", kDefaultAddress))
+      ->type_name("HOST:PORT");
+  serve->add_option("--memory-limit", flags.memory_limit, "For tables and weights, such as 4GiB [80% of the memory]")
+      ->type_name("SIZE");
+  serve->add_option("--threads", flags.threads, "For one gather or append [all CPUs]")->type_name("N");
+  serve->add_flag("--allow-unauthenticated", flags.allow_unauthenticated,
+                  "Listen beyond loopback, where anyone who reaches the port has full access");
+  serve->add_option("--log-level", flags.log_level, "What to log on standard error")
+      ->check(CLI::IsMember({"info", "warning", "off"}))
+      ->capture_default_str();
+  serve->footer("Example: replayring serve --config replay.yaml --memory-limit 8GiB");
+  return serve;
+}
+
+CLI::App* AddRemote(CLI::App& app, const std::string& name, const std::string& description, RemoteFlags& flags) {
+  CLI::App* command = app.add_subcommand(name, description);
+  command->add_option("address", flags.address, "The server")->type_name("HOST:PORT")->capture_default_str();
+  command->add_option("--timeout", flags.timeout, "How long to wait")->type_name("SECONDS")->capture_default_str();
+  command->footer(fmt::format("Example: replayring {} {}", name, kDefaultAddress));
+  return command;
+}
+
+int Main(int argc, char** argv) {
+  QuietenGrpc();
+  CLI::App app("A replay buffer for reinforcement learning, run as a service.", "replayring");
+  app.set_version_flag("--version", "replayring " REPLAYRING_VERSION);
+  app.require_subcommand(0, 1);
+  ServeFlags serve_flags;
+  RemoteFlags remote_flags;
+  const CLI::App* serve = AddServe(app, serve_flags);
+  const CLI::App* info = AddRemote(app, "info", "Describe a server's tables.", remote_flags);
+  AddRemote(app, "health", "Exit with 0 if a server is serving, and with 1 if not.", remote_flags);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kBadUsage;
+  }
+  if (app.get_subcommands().empty()) {
+    fmt::print(stderr, "{}", app.help());
+    return kBadUsage;
+  }
+
+  const absl::Status status = serve->parsed()  ? Serve(serve_flags)
+                              : info->parsed() ? PrintInfo(remote_flags)
+                                               : PrintHealth(remote_flags);
+  if (status.ok()) return 0;
+  fmt::print(stderr, "replayring: {}\n", Message(status));
+  return absl::IsInvalidArgument(status) ? kBadUsage : kFailure;
+}
+
+}  // namespace
+}  // namespace replayring
+
+int main(int argc, char** argv) {
+  try {
+    return replayring::Main(argc, argv);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "replayring: %s\n", error.what());
+    return replayring::kFailure;
+  }
+}

@@ -1,0 +1,55 @@
+#include <csignal>
+
+#include "cli/commands.h"
+#include "core/log.h"
+#include "core/status.h"
+#include "replayring/server.h"
+#include "server/numbers.h"
+
+namespace replayring {
+namespace {
+
+absl::StatusOr<ServerConfig> Configure(const ServeFlags& flags) {
+  ServerConfig config;
+  if (flags.config) {
+    RR_ASSIGN_OR_RETURN(config, LoadConfig(*flags.config));
+  }
+  ServerOptions& options = config.options;
+  if (flags.listen) options.address = *flags.listen;
+  if (flags.threads) options.threads = flags.threads;
+  if (flags.allow_unauthenticated) options.allow_unauthenticated = true;
+  if (flags.memory_limit) {
+    const absl::StatusOr<int64_t> bytes = ParseSize(*flags.memory_limit);
+    if (!bytes.ok()) return Within("--memory-limit", bytes.status());
+    options.memory_limit = *bytes;
+  }
+  return config;
+}
+
+}  // namespace
+
+absl::Status Serve(const ServeFlags& flags) {
+  SetLogLevel(flags.log_level);
+  RR_ASSIGN_OR_RETURN(const ServerConfig config, Configure(flags));
+
+  // Blocked before any thread starts, so that all inherit the mask and only sigwait sees the signals.
+  sigset_t stop_signals;
+  sigemptyset(&stop_signals);
+  sigaddset(&stop_signals, SIGINT);
+  sigaddset(&stop_signals, SIGTERM);
+  pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
+  std::signal(SIGPIPE, SIG_IGN);  // A log reader that goes away is no reason to lose the tables.
+
+  RR_ASSIGN_OR_RETURN(Server server, Server::Start(config.tables, config.options));
+  // The only line on standard output: a script reads it to learn the port, and that the server is ready.
+  std::printf("listening on %s\n", server.address().c_str());
+  std::fflush(stdout);
+
+  int received = 0;
+  sigwait(&stop_signals, &received);
+  LogInfo(received == SIGINT ? "stopping on SIGINT" : "stopping on SIGTERM");
+  server.Stop();
+  return absl::OkStatus();
+}
+
+}  // namespace replayring

@@ -1,0 +1,29 @@
+# The client with the local transport. It needs no gRPC, so it can run under ThreadSanitizer.
+add_library(replayring_client STATIC
+  batch.cc
+  client.cc
+  connection.cc
+  local_transport.cc
+  step_buffer.cc
+  step_input.cc
+  stream.cc
+  writer.cc)
+target_link_libraries(replayring_client PUBLIC replayring_core)
+
+if(REPLAYRING_GRPC)
+  add_library(replayring_remote STATIC
+    remote/append_link.cc
+    remote/channel.cc
+    remote/connect.cc
+    remote/grpc_channel.cc
+    remote/grpc_transport.cc
+    remote/health.cc
+    remote/remote_sink.cc)
+  target_link_libraries(replayring_remote PUBLIC replayring_client PRIVATE replayring_proto)
+endif()
+
+if(REPLAYRING_TORCH)
+  add_library(replayring_torch STATIC torch.cc)
+  target_link_libraries(replayring_torch PUBLIC replayring_client torch)
+  add_library(replayring::torch ALIAS replayring_torch)
+endif()

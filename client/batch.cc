@@ -1,0 +1,117 @@
+#include "replayring/batch.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <mutex>
+
+#include "core/buffer_pool.h"
+#include "core/kernels/cpu/vector_ops.h"
+#include "core/query.h"
+#include "core/schema.h"
+#include "core/status.h"
+
+namespace replayring {
+namespace {
+
+// Throws std::bad_alloc like any container: the accessors that expand metadata have no other way to fail.
+Array NewArray(DType dtype, const Shape& shape) {
+  static const auto* const kPool = new std::shared_ptr(BufferPool::Create());
+  static const ForkGuard kGuard;
+  const ArrayType type{dtype, shape};
+  // A forked child may still read the batches that it inherited, but must keep off the parent's pool.
+  const std::shared_ptr<BufferPool> pool = kGuard.forked() ? BufferPool::Create() : *kPool;
+  absl::StatusOr<std::vector<Array>> arrays = AllocateArrays(std::span(&type, 1), pool->allocator());
+  if (!arrays.ok()) throw std::bad_alloc();
+  return std::move(arrays->front());
+}
+
+Array ExpandFlag(const Array& flags, StepFlag bit) {
+  Array expanded = NewArray(DType::kBool, flags.shape());
+  std::transform(flags.data<uint8_t>(), flags.data<uint8_t>() + flags.size(), expanded.data<bool>(),
+                 [bit](uint8_t row) { return (row & bit) != 0; });
+  return expanded;
+}
+
+Array ExpandSteps(const BatchData& batch) {
+  Array expanded = NewArray(DType::kInt64, batch.flags.shape());
+  const int64_t rows = expanded.shape()[0];
+  const int64_t columns = expanded.shape()[1];
+  const auto* starts = batch.starts.data<int64_t>();
+  const auto* flags = batch.flags.data<uint8_t>();
+  auto* steps = expanded.data<int64_t>();
+  for (int64_t row = 0; row < rows; ++row, flags += columns, steps += columns) {
+    if (batch.time_major) {
+      for (int64_t b = 0; b < columns; ++b) steps[b] = flags[b] != 0 ? starts[b] + row : 0;
+    } else {
+      FillSteps(starts[row], columns, steps);
+      for (int64_t t = columns - 1; t >= 0 && flags[t] == 0; --t) steps[t] = 0;
+    }
+  }
+  return expanded;
+}
+
+}  // namespace
+
+class Batch::Impl {
+ public:
+  explicit Impl(BatchData data) : data_(std::move(data)) {}
+
+  const BatchData& data() const { return data_; }
+
+  const Array& Flag(StepFlag bit) {
+    return flags_[std::countr_zero(static_cast<unsigned>(bit))].Get([&] { return ExpandFlag(data_.flags, bit); });
+  }
+  const Array& Steps() {
+    return steps_.Get([&] { return ExpandSteps(data_); });
+  }
+
+ private:
+  class Lazy {
+   public:
+    const Array& Get(absl::FunctionRef<Array()> make) {
+      std::call_once(made_, [&] { array_ = make(); });
+      return *array_;  // NOLINT(bugprone-unchecked-optional-access): set just above, or by an earlier call.
+    }
+
+   private:
+    std::once_flag made_;
+    std::optional<Array> array_;
+  };
+
+  BatchData data_;
+  std::array<Lazy, std::bit_width(unsigned{kStepInterrupted})> flags_;
+  Lazy steps_;
+};
+
+Batch::Batch(BatchData data) : impl_(std::make_shared<Impl>(std::move(data))) {}
+
+int64_t Batch::batch_size() const { return env().size(); }
+int64_t Batch::length() const { return impl_->data().flags.shape()[time_major() ? 0 : 1]; }
+bool Batch::time_major() const { return impl_->data().time_major; }
+const Arrays& Batch::fields() const { return impl_->data().fields; }
+
+const Array& Batch::is_first() const { return impl_->Flag(kStepFirst); }
+const Array& Batch::is_last() const { return impl_->Flag(kStepLast); }
+const Array& Batch::is_terminal() const { return impl_->Flag(kStepTerminal); }
+const Array& Batch::is_interrupted() const { return impl_->Flag(kStepInterrupted); }
+const Array& Batch::mask() const { return impl_->Flag(kStepStored); }
+const Array& Batch::steps() const { return impl_->Steps(); }
+
+const Array& Batch::env() const { return impl_->data().envs; }
+const Array& Batch::start() const { return impl_->data().starts; }
+const Array& Batch::probability() const { return impl_->data().probabilities; }
+
+// Every start of a uniform draw is as likely as any other, so the batch's largest weight is also the table's.
+absl::StatusOr<Array> Batch::Weights(double beta, Normalize /*normalize*/) const {
+  if (!std::isfinite(beta) || beta < 0) return InvalidArgument("beta must be a number from 0 up, got {}", beta);
+  const std::span<const double> probabilities(probability().data<double>(), batch_size());
+  Array weights = NewArray(DType::kFloat32, {batch_size()});
+  if (probabilities.empty()) return weights;
+  const double least = std::ranges::min(probabilities);
+  std::ranges::transform(probabilities, weights.data<float>(),
+                         [&](double p) { return p == least ? 1.0F : static_cast<float>(std::pow(least / p, beta)); });
+  return weights;
+}
+
+}  // namespace replayring

@@ -1,0 +1,68 @@
+#include "client/connection.h"
+
+#include "core/status.h"
+
+namespace replayring {
+namespace {
+
+absl::Status ClientClosed() { return FailedPrecondition("the client is closed"); }
+
+}  // namespace
+
+absl::StatusOr<Wait> MakeWait(const ClientOptions& options, Timeout timeout, const std::atomic<bool>* closed) {
+  const double seconds = timeout.Or(options.timeout).seconds();
+  RR_RETURN_IF_ERROR(CheckTimeout(seconds));
+  return Wait(seconds, {.cancelled = [&options, closed] {
+                if (options.interrupted && options.interrupted()) return absl::CancelledError("interrupted");
+                return closed != nullptr && *closed ? ClientClosed() : absl::OkStatus();
+              }});
+}
+
+absl::StatusOr<Client> Connection::MakeClient(std::shared_ptr<Transport> transport, const ClientOptions& options) {
+  RR_RETURN_IF_ERROR(CheckTimeout(options.timeout.seconds()));
+  return Client(MakeSharedUnlessForked<Connection>(std::move(transport), options));
+}
+
+absl::StatusOr<Wait> Connection::NewWait(Timeout timeout) const {
+  RR_RETURN_IF_ERROR(fork_guard_.Check());
+  return MakeWait(options_, timeout, &closed_);
+}
+
+absl::StatusOr<Connection::Call> Connection::Begin(Timeout timeout) const {
+  RR_ASSIGN_OR_RETURN(Wait wait, NewWait(timeout));
+  const MutexLock lock(mutex_);
+  if (transport_ == nullptr) return ClientClosed();
+  return Call{transport_, std::move(wait)};
+}
+
+absl::Status Connection::Adopt(const std::shared_ptr<Dependent>& dependent) {
+  const MutexLock lock(mutex_);
+  if (transport_ == nullptr) return ClientClosed();
+  std::erase_if(dependents_, [](const std::weak_ptr<Dependent>& other) { return other.expired(); });
+  dependents_.push_back(dependent);
+  return absl::OkStatus();
+}
+
+absl::Status Connection::Close(Timeout timeout) {
+  if (fork_guard_.forked()) return absl::OkStatus();  // It is the parent's to close.
+  RR_ASSIGN_OR_RETURN(Wait wait, NewWait(timeout));
+  std::shared_ptr<Transport> transport;
+  std::vector<std::weak_ptr<Dependent>> dependents;
+  {
+    const MutexLock lock(mutex_);
+    if (transport_ == nullptr) return absl::OkStatus();
+    transport.swap(transport_);
+    dependents.swap(dependents_);
+  }
+  absl::Status status;
+  for (const std::weak_ptr<Dependent>& weak : dependents) {
+    const auto dependent = weak.lock();
+    if (dependent == nullptr) continue;
+    if (absl::IsCancelled(status)) wait = Wait(0);  // One Ctrl-C is enough for all of them.
+    status.Update(dependent->CloseWithClient(wait));
+  }
+  closed_ = true;
+  return status;
+}
+
+}  // namespace replayring

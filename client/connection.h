@@ -1,0 +1,63 @@
+// What a client shares with its writers and streams.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "client/transport.h"
+#include "core/fork.h"
+#include "core/mutex.h"
+#include "core/wait.h"
+#include "replayring/client.h"
+
+namespace replayring {
+
+// A writer or a stream: it is closed with its client.
+class Dependent {
+ public:
+  virtual ~Dependent() = default;
+  virtual absl::Status CloseWithClient(Wait& wait) = 0;
+};
+
+// The wait of a call that `options` govern, which also ends when `closed` is set. Both must outlive it.
+absl::StatusOr<Wait> MakeWait(const ClientOptions& options, Timeout timeout, const std::atomic<bool>* closed = nullptr);
+
+// Thread-safe.
+class Connection {
+ public:
+  // One call in progress. It keeps the transport alive through a concurrent Close().
+  struct Call {
+    std::shared_ptr<Transport> transport;
+    Wait wait;
+  };
+
+  static absl::StatusOr<Client> MakeClient(std::shared_ptr<Transport> transport, const ClientOptions& options);
+
+  Connection(std::shared_ptr<Transport> transport, ClientOptions options)
+      : options_(std::move(options)), transport_name_(transport->name()), transport_(std::move(transport)) {}
+
+  const std::string& transport_name() const { return transport_name_; }
+  const ForkGuard& fork_guard() const { return fork_guard_; }
+
+  // Each fails in a forked child before it takes any lock.
+  absl::StatusOr<Wait> NewWait(Timeout timeout) const;
+  absl::StatusOr<Call> Begin(Timeout timeout) const;
+
+  absl::Status Adopt(const std::shared_ptr<Dependent>& dependent);
+  absl::Status Close(Timeout timeout);
+
+ private:
+  const ClientOptions options_;
+  const std::string transport_name_;
+  const ForkGuard fork_guard_;
+  std::atomic<bool> closed_ = false;  // Set once the writers have had their time to flush.
+  mutable Mutex mutex_;
+  std::shared_ptr<Transport> transport_ ABSL_GUARDED_BY(mutex_);  // Null from the start of Close().
+  std::vector<std::weak_ptr<Dependent>> dependents_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace replayring

@@ -1,0 +1,80 @@
+#include "client/remote/append_link.h"
+
+#include "core/schema.h"
+#include "core/status.h"
+#include "proto/codec.h"
+
+namespace replayring {
+namespace {
+
+v1::OpenWriterRequest OpenRequest(std::string_view table, const LeaseRequest& lease) {
+  v1::OpenWriterRequest request;
+  request.set_table(std::string(table));
+  request.set_writer_id(lease.writer_id);
+  request.mutable_envs()->Add(lease.envs.begin(), lease.envs.end());
+  request.set_count(lease.count);
+  return request;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<AppendLink>> AppendLink::Open(std::shared_ptr<Channel> channel, std::string_view table,
+                                                             const LeaseRequest& request, Wait& wait) {
+  v1::OpenWriterResponse response;
+  RR_RETURN_IF_ERROR(channel->Persist(
+      wait, [&] { return channel->Unary("OpenWriter", OpenRequest(table, request), response, wait); }));
+  std::unique_ptr<AppendLink> link(new AppendLink(std::move(channel), request.writer_id));
+  RR_ASSIGN_OR_RETURN(link->table_, DecodeTable(response.table()));
+  link->envs_.assign(response.envs().begin(), response.envs().end());
+  link->run_id_ = response.run_id();
+  link->lease_timeout_ = response.lease_timeout_seconds();
+  return link;
+}
+
+absl::Status AppendLink::Send(uint64_t sequence, const Steps* steps, Wait& wait) {
+  v1::AppendRequest request;
+  Payload payload;
+  request.set_table(table_.name);
+  request.set_writer_id(writer_id_);
+  request.set_sequence(sequence);
+  if (steps != nullptr) EncodeSteps(*steps, request, payload);
+  request.set_payload_size(payload.size());
+  if (stream_ == nullptr) stream_ = channel_->Start("Append", wait);
+  stream_->Bind(wait);
+  return WriteInParts(*stream_, request, payload);
+}
+
+absl::StatusOr<uint64_t> AppendLink::Receive(Wait& wait) {
+  v1::AppendResponse response;
+  Payload unused;
+  stream_->Bind(wait);
+  RR_RETURN_IF_ERROR(stream_->Read(&response, unused));
+  return response.sequence();
+}
+
+absl::StatusOr<AppendLink::Resumed> AppendLink::Resume(Wait& wait) {
+  stream_.reset();
+  v1::OpenWriterRequest request = OpenRequest(table_.name, {.writer_id = writer_id_, .envs = envs_});
+  request.set_resume_run_id(run_id_);
+  v1::OpenWriterResponse response;
+  RR_RETURN_IF_ERROR(channel_->Unary("OpenWriter", request, response, wait));
+  RR_ASSIGN_OR_RETURN(const Table table, DecodeTable(response.table()));
+  if (!std::ranges::is_permutation(table.fields, table_.fields)) {
+    return FailedPrecondition("{}: the server restarted with other fields: {}", Label(table_),
+                              DescribeDifference(table, table_));
+  }
+  lease_timeout_ = response.lease_timeout_seconds();
+  const bool restarted = std::exchange(run_id_, response.run_id()) != response.run_id();
+  return Resumed{restarted, response.sequence()};
+}
+
+absl::Status AppendLink::Release(Wait& wait) {
+  stream_.reset();
+  v1::CloseWriterRequest request;
+  v1::CloseWriterResponse response;
+  request.set_table(table_.name);
+  request.set_writer_id(writer_id_);
+  return channel_->Persist(wait, [&] { return channel_->Unary("CloseWriter", request, response, wait); });
+}
+
+}  // namespace replayring

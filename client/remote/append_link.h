@@ -1,0 +1,56 @@
+// A writer's side of OpenWriter, Append and CloseWriter.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "client/remote/channel.h"
+#include "core/leases.h"
+#include "core/steps.h"
+
+namespace replayring {
+
+// Used by one thread at a time. Each method makes one attempt, unless it says otherwise.
+class AppendLink {
+ public:
+  struct Resumed {
+    bool restarted;     // The server is another run, with a new lease and none of the writer's steps.
+    uint64_t sequence;  // Of the last append that it has.
+  };
+
+  // Takes the lease, riding out a lost server.
+  static absl::StatusOr<std::unique_ptr<AppendLink>> Open(std::shared_ptr<Channel> channel, std::string_view table,
+                                                          const LeaseRequest& request, Wait& wait);
+
+  const Channel& channel() const { return *channel_; }
+  // These two never change, and any thread may read them.
+  const Table& table() const { return table_; }
+  const std::vector<int64_t>& envs() const { return envs_; }
+  double lease_timeout() const { return lease_timeout_; }
+
+  // Sends one append; with sequence 0 and no steps, a heartbeat. Receive() gives the answer to each in turn.
+  absl::Status Send(uint64_t sequence, const Steps* steps, Wait& wait);
+  absl::StatusOr<uint64_t> Receive(Wait& wait);
+
+  // Drops the stream, and asks the server where the writer stands.
+  absl::StatusOr<Resumed> Resume(Wait& wait);
+  // Ends the lease, riding out a lost server.
+  absl::Status Release(Wait& wait);
+
+ private:
+  AppendLink(std::shared_ptr<Channel> channel, uint64_t writer_id)
+      : channel_(std::move(channel)), writer_id_(writer_id) {}
+
+  const std::shared_ptr<Channel> channel_;
+  const uint64_t writer_id_;
+  Table table_;
+  std::vector<int64_t> envs_;
+  uint64_t run_id_ = 0;
+  double lease_timeout_ = 0;
+  std::unique_ptr<OutgoingCall> stream_;
+};
+
+}  // namespace replayring

@@ -1,0 +1,50 @@
+// Blocking calls to one server, with gRPC's headers kept out of sight.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "core/wait.h"
+#include "proto/message_stream.h"
+
+namespace replayring {
+
+// The client's end of one call. Destroying it cancels the call.
+//
+// Each operation waits as long as the bound Wait allows, and a little longer for a server that is still answering.
+// After any error the call is over. Unavailable means that the server was lost, or is stopping.
+class OutgoingCall : public MessageStream {
+ public:
+  // The wait for the operations that follow. A call that is kept for reuse is bound anew each time.
+  virtual void Bind(Wait& wait) = 0;
+  // Sends a message, and says that it is the last.
+  virtual absl::Status WriteLast(const Header& header) = 0;
+  // Records what the server says that it is waiting for.
+  virtual void NoteWaiting(const std::string& reason) = 0;
+  // Reads to the end, and returns the server's status.
+  virtual absl::Status Finish() = 0;
+};
+
+// Thread-safe. It connects, and connects again, whenever a call needs it to.
+class Channel {
+ public:
+  static absl::StatusOr<std::shared_ptr<Channel>> Open(std::string_view address);
+
+  virtual ~Channel() = default;
+  virtual const std::string& address() const = 0;
+
+  // `method` is one of ReplayService's, or a whole path that starts with "/".
+  virtual std::unique_ptr<OutgoingCall> Start(std::string_view method, Wait& wait) = 0;
+
+  // One attempt at a call of one request and one response.
+  absl::Status Unary(std::string_view method, const Header& request, Header& response, Wait& wait);
+  // Repeats `attempt` while it is Unavailable, for as long as `wait` rides out a lost server.
+  absl::Status Persist(Wait& wait, absl::FunctionRef<absl::Status()> attempt) const;
+  // What to tell a caller about an attempt that was Unavailable.
+  Obstacle Lost(const absl::Status& status) const;
+};
+
+}  // namespace replayring

@@ -1,0 +1,192 @@
+// Channel on gRPC's asynchronous API, which alone lets a blocked call notice a deadline or Ctrl-C.
+#include <grpcpp/create_channel.h>
+#include <grpcpp/generic/generic_stub.h>
+#include <grpcpp/security/credentials.h>
+
+#include "client/remote/channel.h"
+#include "core/status.h"
+#include "core/text.h"
+#include "proto/grpc_frame.h"
+#include "proto/grpc_runtime.h"
+
+namespace replayring {
+namespace {
+
+// How long past its deadline a call waits for a server that is silent. The server times its own waits, and its
+// answer says more than the client could. This also lets a timeout of 0 poll.
+constexpr auto kGrace = std::chrono::seconds(1);
+
+absl::Status FromGrpc(const grpc::Status& status, const std::string& address) {
+  switch (status.error_code()) {
+    case grpc::OK:
+    case grpc::INVALID_ARGUMENT:
+    case grpc::NOT_FOUND:
+    case grpc::FAILED_PRECONDITION:
+    case grpc::RESOURCE_EXHAUSTED:
+    case grpc::DEADLINE_EXCEEDED:
+    case grpc::PERMISSION_DENIED:
+    case grpc::DATA_LOSS: {
+      const std::string& text = status.error_message();
+      return {static_cast<absl::StatusCode>(status.error_code()), IsPrintable(text) ? text : Quote(text)};
+    }
+    case grpc::UNIMPLEMENTED:
+      return FailedPrecondition("{} is not a replayring server, or is too old for this call", address);
+    default:  // gRPC reports a broken connection by several codes.
+      return absl::UnavailableError(status.error_message().empty() ? "the call was cut off"
+                                                                   : Quote(status.error_message()));
+  }
+}
+
+class GrpcCall final : public OutgoingCall {
+ public:
+  GrpcCall(std::shared_ptr<grpc::Channel> channel, std::string address, const std::string& path, Wait& wait)
+      : channel_(std::move(channel)), address_(std::move(address)) {
+    Bind(wait);
+    context_.set_initial_metadata_corked(true);  // The call's headers travel with its first message.
+    stream_ = grpc::GenericStub(channel_).PrepareCall(&context_, path, &queue_);
+    stream_->StartCall(nullptr);
+  }
+  GrpcCall(const GrpcCall&) = delete;
+  GrpcCall& operator=(const GrpcCall&) = delete;
+
+  ~GrpcCall() override {
+    if (!finishing_) {
+      context_.TryCancel();
+      stream_->Finish(&final_status_, this);
+    }
+    queue_.Shutdown();
+    void* tag = nullptr;
+    for (bool ok = false; queue_.Next(&tag, &ok);) {
+    }
+  }
+
+  void Bind(Wait& wait) override {
+    wait_ = &wait;
+    waiting_.clear();
+  }
+
+  void NoteWaiting(const std::string& reason) override { waiting_ = reason; }
+
+  absl::Status Write(const Header* header, const Payload& payload) override {
+    stream_->Write(EncodeFrame(header, payload), this);
+    return AwaitWrite();
+  }
+
+  absl::Status WriteLast(const Header& header) override {
+    stream_->WriteLast(EncodeFrame(&header, {}), {}, this);
+    return AwaitWrite();
+  }
+
+  absl::Status Read(Header* header, Payload& payload) override {
+    RR_ASSIGN_OR_RETURN(const bool received, ReadFrame());
+    if (received) return DecodeFrame(frame_, header, payload);
+    RR_RETURN_IF_ERROR(AwaitStatus());
+    return Unavailable("the server ended the call without an answer");
+  }
+
+  absl::Status Finish() override {
+    for (bool received = true; received;) {
+      RR_ASSIGN_OR_RETURN(received, ReadFrame());
+    }
+    return AwaitStatus();
+  }
+
+ private:
+  absl::StatusOr<bool> ReadFrame() {
+    stream_->Read(&frame_, this);
+    return Await();
+  }
+
+  absl::Status AwaitWrite() {
+    RR_ASSIGN_OR_RETURN(const bool sent, Await());
+    if (sent) return absl::OkStatus();
+    RR_RETURN_IF_ERROR(Finish());
+    return Unavailable("the server ended the call early");
+  }
+
+  absl::Status AwaitStatus() {
+    finishing_ = true;
+    stream_->Finish(&final_status_, this);
+    RR_RETURN_IF_ERROR(Await().status());
+    return FromGrpc(final_status_, address_);
+  }
+
+  // Waits for the one operation in progress, and returns whether it succeeded.
+  absl::StatusOr<bool> Await() {
+    const Clock::time_point began = Clock::now();
+    for (;;) {
+      void* tag = nullptr;
+      bool ok = false;
+      const gpr_timespec tick = gpr_time_from_millis(Wait::kTick.count(), GPR_TIMESPAN);
+      const bool done = queue_.AsyncNext(&tag, &ok, gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC), tick)) ==
+                        grpc::CompletionQueue::GOT_EVENT;
+      if (done) return ok;
+      const bool late = Clock::now() >= std::max(wait_->deadline(), began) + kGrace;
+      if (absl::Status status = late ? wait_->GiveUp(CurrentObstacle()) : wait_->Tick(CurrentObstacle());
+          !status.ok()) {
+        context_.TryCancel();
+        queue_.Next(&tag, &ok);
+        return status;
+      }
+    }
+  }
+
+  Obstacle CurrentObstacle() const {
+    if (channel_->GetState(/*try_to_connect=*/false) != GRPC_CHANNEL_READY) {
+      return {fmt::format("cannot reach the server at {} (no answer)", address_), /*server_lost=*/true};
+    }
+    return {waiting_.empty() ? fmt::format("the server at {} has not answered", address_) : waiting_};
+  }
+
+  const std::shared_ptr<grpc::Channel> channel_;
+  const std::string address_;
+  Wait* wait_ = nullptr;
+  std::string waiting_;
+  bool finishing_ = false;
+  grpc::CompletionQueue queue_;
+  grpc::ClientContext context_;
+  grpc::ByteBuffer frame_;
+  grpc::Status final_status_;
+  std::unique_ptr<grpc::GenericClientAsyncReaderWriter> stream_;
+};
+
+class GrpcChannel final : public Channel {
+ public:
+  explicit GrpcChannel(std::string address) : address_(std::move(address)) {
+    grpc::ChannelArguments arguments;
+    arguments.SetMaxReceiveMessageSize(-1);
+    arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);  // gRPC would send even loopback traffic to $http_proxy.
+    arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);     // Its own retries would keep a second reference to payloads.
+    arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);  // A new client starts without an old one's backoff.
+    arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
+    arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
+    arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);  // A restarted server may have moved.
+    arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMs);
+    arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kKeepaliveTimeoutMs);
+    arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+    channel_ = grpc::CreateCustomChannel("dns:///" + address_, grpc::InsecureChannelCredentials(), arguments);
+  }
+
+  const std::string& address() const override { return address_; }
+
+  std::unique_ptr<OutgoingCall> Start(std::string_view method, Wait& wait) override {
+    const std::string path =
+        method.starts_with('/') ? std::string(method) : fmt::format("/{}/{}", kServiceName, method);
+    return std::make_unique<GrpcCall>(channel_, address_, path, wait);
+  }
+
+ private:
+  const std::string address_;
+  std::shared_ptr<grpc::Channel> channel_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<Channel>> Channel::Open(std::string_view address) {
+  RR_ASSIGN_OR_RETURN(const HostPort parsed, ParseHostPort(address));
+  if (parsed.port == 0) return InvalidArgument("cannot connect to port 0; use the address that the server reports");
+  RR_RETURN_IF_ERROR(StartGrpc());
+  return std::make_shared<GrpcChannel>(parsed.ToString());
+}
+
+}  // namespace replayring

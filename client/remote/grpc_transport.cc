@@ -1,0 +1,155 @@
+#include "client/remote/grpc_transport.h"
+
+#include "client/remote/remote_sink.h"
+#include "core/random.h"
+#include "core/status.h"
+#include "proto/codec.h"
+
+namespace replayring {
+namespace {
+
+constexpr size_t kMostIdleStreams = 8;  // Each keeps a thread of the server.
+
+template <typename Request>
+Request RequestOn(std::string_view table) {
+  Request request;
+  request.set_table(std::string(table));
+  return request;
+}
+
+// Reads past the notices to the answer, and collects its payload.
+template <typename Response>
+absl::StatusOr<WholePayload> ReadAnswer(OutgoingCall& call, Response& response, BufferPool& pool) {
+  for (Payload first;;) {
+    RR_RETURN_IF_ERROR(call.Read(&response, first));
+    if (response.waiting().empty())
+      return ReadRemainder(call, std::move(first), response.payload_size(), pool.allocator());
+    call.NoteWaiting(response.waiting());
+  }
+}
+
+}  // namespace
+
+absl::Status GrpcTransport::Call(std::string_view method, const Header& request, Header& response, Wait& wait) {
+  return channel_->Persist(wait, [&] { return channel_->Unary(method, request, response, wait); });
+}
+
+absl::Status GrpcTransport::CreateTable(const Table& table, Wait& wait) {
+  v1::CreateTableRequest request;
+  v1::CreateTableResponse response;
+  EncodeTable(table, *request.mutable_table());
+  return Call("CreateTable", request, response, wait);
+}
+
+absl::Status GrpcTransport::DeleteTable(std::string_view table, Wait& wait) {
+  v1::DeleteTableResponse response;
+  bool retry = false;
+  return channel_->Persist(wait, [&] {
+    const absl::Status status =
+        channel_->Unary("DeleteTable", RequestOn<v1::DeleteTableRequest>(table), response, wait);
+    // An earlier attempt may have done it, and lost only the answer.
+    return std::exchange(retry, true) && absl::IsNotFound(status) ? absl::OkStatus() : status;
+  });
+}
+
+absl::Status GrpcTransport::Clear(std::string_view table, Wait& wait) {
+  v1::ClearTableResponse response;
+  return Call("ClearTable", RequestOn<v1::ClearTableRequest>(table), response, wait);
+}
+
+absl::StatusOr<std::vector<std::string>> GrpcTransport::Tables(Wait& wait) {
+  v1::ListTablesResponse response;
+  RR_RETURN_IF_ERROR(Call("ListTables", v1::ListTablesRequest(), response, wait));
+  return std::vector<std::string>(response.tables().begin(), response.tables().end());
+}
+
+absl::StatusOr<TableInfo> GrpcTransport::Info(std::string_view table, Wait& wait) {
+  v1::GetTableResponse response;
+  RR_RETURN_IF_ERROR(Call("GetTable", RequestOn<v1::GetTableRequest>(table), response, wait));
+  RR_ASSIGN_OR_RETURN(Table decoded, DecodeTable(response.table()));
+  return TableInfo{std::move(decoded), response.steps(), response.appended(), response.sampled(), response.writers()};
+}
+
+absl::StatusOr<std::unique_ptr<StepSink>> GrpcTransport::OpenWriter(std::string_view table, LeaseRequest request,
+                                                                    Wait& wait) {
+  RR_ASSIGN_OR_RETURN(std::unique_ptr<AppendLink> link, AppendLink::Open(channel_, table, request, wait));
+  return std::make_unique<RemoteSink>(std::move(link), pool_);
+}
+
+absl::StatusOr<BatchData> GrpcTransport::Sample(const Query& query, const Arrays& /*out*/, Wait& wait) {
+  // An idle stream may have died long ago, so its loss says nothing of the server now.
+  while (std::unique_ptr<OutgoingCall> stream = TakeIdleStream()) {
+    absl::StatusOr<BatchData> batch = SampleOn(std::move(stream), query, wait);
+    if (!absl::IsUnavailable(batch.status()) || wait.over()) return batch;
+  }
+  absl::StatusOr<BatchData> batch;
+  RR_RETURN_IF_ERROR(channel_->Persist(wait, [&] {
+    batch = SampleOn(channel_->Start("StreamSample", wait), query, wait);
+    return batch.status();
+  }));
+  return batch;
+}
+
+absl::StatusOr<BatchData> GrpcTransport::SampleOn(std::unique_ptr<OutgoingCall> stream, const Query& query,
+                                                  Wait& wait) {
+  v1::StreamSampleRequest request;
+  v1::StreamSampleResponse response;
+  EncodeQuery(query, *request.mutable_query());
+  request.mutable_query()->set_timeout_seconds(wait.remaining_seconds());
+  stream->Bind(wait);
+  RR_RETURN_IF_ERROR(stream->Write(&request, {}));
+  RR_ASSIGN_OR_RETURN(const WholePayload payload, ReadAnswer(*stream, response, *pool_));
+  {
+    const MutexLock lock(mutex_);
+    if (idle_streams_.size() < kMostIdleStreams) idle_streams_.push_back(std::move(stream));
+  }
+  return DecodeBatch(response.batch(), payload, query);
+}
+
+std::unique_ptr<OutgoingCall> GrpcTransport::TakeIdleStream() {
+  const MutexLock lock(mutex_);
+  if (idle_streams_.empty()) return nullptr;
+  std::unique_ptr<OutgoingCall> stream = std::move(idle_streams_.back());
+  idle_streams_.pop_back();
+  return stream;
+}
+
+absl::StatusOr<int64_t> GrpcTransport::Publish(std::string_view name, const Arrays& arrays, Wait& wait) {
+  // gRPC may read a payload after the call has given up, so it cannot borrow the caller's memory.
+  RR_ASSIGN_OR_RETURN(const Arrays copy, CloneArrays(arrays, pool_->allocator()));
+  v1::PublishRequest request;
+  v1::PublishResponse response;
+  Payload payload;
+  request.set_name(std::string(name));
+  request.set_request_id(RandomId());
+  EncodeArrays(copy, *request.mutable_arrays(), payload);
+  request.set_payload_size(payload.size());
+  RR_RETURN_IF_ERROR(channel_->Persist(wait, [&] {
+    const std::unique_ptr<OutgoingCall> call = channel_->Start("Publish", wait);
+    Payload unused;
+    RR_RETURN_IF_ERROR(WriteInParts(*call, request, payload));
+    RR_RETURN_IF_ERROR(call->Read(&response, unused));
+    return call->Finish();
+  }));
+  return response.version();
+}
+
+absl::StatusOr<WeightSet> GrpcTransport::Fetch(std::string_view name, int64_t newer_than, Wait& wait) {
+  v1::FetchRequest request;
+  request.set_name(std::string(name));
+  request.set_newer_than(newer_than);
+  WeightSet weights;
+  RR_RETURN_IF_ERROR(channel_->Persist(wait, [&]() -> absl::Status {
+    const std::unique_ptr<OutgoingCall> call = channel_->Start("Fetch", wait);
+    v1::FetchResponse response;
+    request.set_timeout_seconds(wait.remaining_seconds());
+    RR_RETURN_IF_ERROR(call->WriteLast(request));
+    RR_ASSIGN_OR_RETURN(const WholePayload payload, ReadAnswer(*call, response, *pool_));
+    weights.version = response.version();
+    RR_ASSIGN_OR_RETURN(weights.arrays, DecodeArrays(response.arrays(), payload));
+    return call->Finish();
+  }));
+  return weights;
+}
+
+}  // namespace replayring

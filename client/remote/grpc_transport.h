@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "client/remote/channel.h"
+#include "client/transport.h"
+#include "core/buffer_pool.h"
+#include "core/mutex.h"
+
+namespace replayring {
+
+// Every call rides out a lost server.
+class GrpcTransport : public Transport {
+ public:
+  explicit GrpcTransport(std::shared_ptr<Channel> channel) : channel_(std::move(channel)) {}
+
+  std::string_view name() const override { return "grpc"; }
+
+  absl::Status CreateTable(const Table& table, Wait& wait) override;
+  absl::Status DeleteTable(std::string_view table, Wait& wait) override;
+  absl::Status Clear(std::string_view table, Wait& wait) override;
+  absl::StatusOr<std::vector<std::string>> Tables(Wait& wait) override;
+  absl::StatusOr<TableInfo> Info(std::string_view table, Wait& wait) override;
+  absl::StatusOr<std::unique_ptr<StepSink>> OpenWriter(std::string_view table, LeaseRequest request,
+                                                       Wait& wait) override;
+  absl::StatusOr<BatchData> Sample(const Query& query, const Arrays& out, Wait& wait) override;
+  absl::StatusOr<int64_t> Publish(std::string_view name, const Arrays& arrays, Wait& wait) override;
+  absl::StatusOr<WeightSet> Fetch(std::string_view name, int64_t newer_than, Wait& wait) override;
+
+ private:
+  absl::Status Call(std::string_view method, const Header& request, Header& response, Wait& wait);
+  absl::StatusOr<BatchData> SampleOn(std::unique_ptr<OutgoingCall> stream, const Query& query, Wait& wait);
+  std::unique_ptr<OutgoingCall> TakeIdleStream();
+
+  const std::shared_ptr<Channel> channel_;
+  const std::shared_ptr<BufferPool> pool_ = BufferPool::Create();
+  Mutex mutex_;
+  // StreamSample calls between requests. A message on one costs far less than a new call.
+  std::vector<std::unique_ptr<OutgoingCall>> idle_streams_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace replayring

@@ -1,0 +1,83 @@
+// Buffers a writer's steps, and sends them exactly once.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <optional>
+#include <thread>
+
+#include "client/remote/append_link.h"
+#include "client/step_buffer.h"
+#include "client/transport.h"
+#include "core/mutex.h"
+
+namespace replayring {
+
+// Calls fill the newest of a queue of chunks. A thread of the sink's own sends each chunk as one numbered append,
+// and drops it when the server has acknowledged it. After a broken connection that thread asks which number the
+// server has reached, and sends the rest again. It also keeps the lease alive.
+class RemoteSink final : public StepSink {
+ public:
+  RemoteSink(std::unique_ptr<AppendLink> link, std::shared_ptr<BufferPool> pool);
+  RemoteSink(const RemoteSink&) = delete;
+  RemoteSink& operator=(const RemoteSink&) = delete;
+  ~RemoteSink() override { StopSender(); }
+
+  const Table& table() const override { return link_->table(); }
+  const std::vector<int64_t>& envs() const override { return link_->envs(); }
+
+  absl::Status Append(const StepInput& input, Wait& wait) override;
+  absl::Status Flush(Wait& wait) override;
+  absl::Status Close(Wait& wait) override;
+
+ private:
+  struct Chunk {
+    StepBuffer steps;
+    int64_t bytes;
+    Clock::time_point due;  // When it is sent, full or not.
+  };
+
+  enum class Task : uint8_t { kSend, kReceive, kHeartbeat, kStop };
+
+  // The callers' side.
+  absl::Status TakeProblem() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status AwaitSender(Wait& wait) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status AwaitAcknowledged(Wait& wait) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status WithUnsent(const absl::Status& status) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void StopSender();
+
+  // The sender's side.
+  void RunSender();
+  absl::Status Pump(Wait& wait);
+  Task NextTask(size_t in_flight, Clock::time_point heartbeat_due) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status Recover(absl::Status cause, Wait& wait);
+  void Acknowledge(uint64_t sequence) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  const std::unique_ptr<AppendLink> link_;  // The sender's, until it has stopped.
+  const std::shared_ptr<BufferPool> pool_;
+  const int64_t row_bytes_;
+
+  Mutex mutex_;
+  CondVar progress_;  // For callers.
+  CondVar work_;      // For the sender.
+  // Not yet acknowledged, oldest first. Chunk i is append number acknowledged_ + 1 + i.
+  std::deque<Chunk> chunks_ ABSL_GUARDED_BY(mutex_);
+  // The leading chunks that take no more rows. The sender reads those without the mutex.
+  size_t sealed_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t acknowledged_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t buffered_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t rows_taken_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t rows_acknowledged_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t rows_before_run_ ABSL_GUARDED_BY(mutex_) = 0;  // Acknowledged by earlier runs of the server.
+  int64_t rows_lost_ ABSL_GUARDED_BY(mutex_) = 0;        // In restarts, and not yet reported.
+  std::optional<Clock::time_point> lost_since_ ABSL_GUARDED_BY(mutex_);
+  Obstacle lost_ ABSL_GUARDED_BY(mutex_);
+  absl::Status failure_ ABSL_GUARDED_BY(mutex_);  // Why the sender has ended.
+  bool closing_ ABSL_GUARDED_BY(mutex_) = false;
+  std::atomic<bool> stopping_ = false;
+  std::thread sender_;
+};
+
+}  // namespace replayring

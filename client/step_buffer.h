@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/buffer_pool.h"
+#include "core/steps.h"
+#include "replayring/table.h"
+
+namespace replayring {
+
+// Room for a number of rows in the table's dtypes, which successive calls fill to make one append.
+struct StepBuffer {
+  static absl::StatusOr<StepBuffer> Create(const Table& table, int64_t capacity, BufferPool& pool);
+
+  int64_t room() const { return flags.shape()[0] - rows; }
+  // The rows filled so far. It refers to `envs` and `lengths`.
+  Steps View(const Table& table) const;
+
+  std::vector<Array> fields;  // In the table's order.
+  Array flags;
+  std::vector<int32_t> envs = {};
+  std::vector<int32_t> lengths = {};
+  int64_t rows = 0;
+};
+
+}  // namespace replayring

@@ -1,0 +1,161 @@
+#include "client/step_input.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "core/kernels/cpu/convert.h"
+#include "core/schema.h"
+#include "core/sizes.h"
+#include "core/status.h"
+#include "core/text.h"
+
+namespace replayring {
+namespace {
+
+bool HasShape(const Array& array, const Shape& leading, const Shape& step) {
+  const Shape& shape = array.shape();
+  return shape.size() == leading.size() + step.size() && std::equal(leading.begin(), leading.end(), shape.begin()) &&
+         std::equal(step.rbegin(), step.rend(), shape.rbegin());
+}
+
+}  // namespace
+
+absl::StatusOr<StepInput> StepInput::Check(const Table& table, const WriteCall& call) {
+  StepInput input(table);
+  RR_RETURN_IF_ERROR(input.CheckFields(call));
+  RR_RETURN_IF_ERROR(input.ApplyMask(call));
+  RR_RETURN_IF_ERROR(input.AddFlag("is_last", call.is_last, kStepLast));
+  RR_RETURN_IF_ERROR(input.AddFlag("is_terminal", call.is_terminal, kStepTerminal));
+  if (const auto lone = std::ranges::find(input.flags_, kStepTerminal); lone != input.flags_.end()) {
+    return InvalidArgument(
+        "{}: is_terminal is set without is_last for environment {}; both belong on the row of the final observation, "
+        "which end_episode() writes",
+        Label(table), input.envs_[(lone - input.flags_.begin()) / input.length_]);
+  }
+  return input;
+}
+
+absl::Status StepInput::CheckFields(const WriteCall& call) {
+  const Table& table = *table_;
+  RR_ASSIGN_OR_RETURN(arrays_, MatchFields(table, call.arrays));
+  const int64_t num_envs = std::ssize(call.envs);
+  leading_ = {num_envs};
+  if (call.kind == WriteCall::Kind::kExtend) {
+    const Array* first = arrays_[0];  // It sets T for the others.
+    if (first != nullptr && first->rank() >= 2) length_ = first->shape()[1];
+    leading_.push_back(length_);
+    if (SizeProduct(num_envs, length_) > kMaxRows) {
+      return InvalidArgument("{}: one call appends at most {} steps, got {} times {}", Label(table), kMaxRows, num_envs,
+                             length_);
+    }
+  }
+  for (size_t i = 0; i < arrays_.size(); ++i) {
+    const Field& field = table.fields[i];
+    const Array* array = arrays_[i];
+    if (array == nullptr && call.kind == WriteCall::Kind::kEndEpisode) continue;
+    if (array == nullptr) return InvalidArgument("{}: missing from the step", Label(table, field.name));
+    if (!HasShape(*array, leading_, field.shape)) {
+      return InvalidArgument("{}: expected {} ({}{}), got {}", Label(table, field.name),
+                             FormatType(field.dtype, Prepend(leading_, field.shape)), Count(num_envs, "environment"),
+                             leading_.size() == 2 ? ", " + Count(length_, "step") : "", FormatType(*array));
+    }
+    if (!CanConvert(array->dtype(), field.dtype) && array->size() > 0) {
+      return InvalidArgument("{}: expected {}, got {}; convert it yourself if that is what you mean",
+                             Label(table, field.name), DTypeName(field.dtype), DTypeName(array->dtype()));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status StepInput::ApplyMask(const WriteCall& call) {
+  const int64_t num_envs = leading_[0];
+  if (!call.mask) {
+    if (num_envs > 0) ranges_.push_back({0, num_envs});
+  } else if (const Array& mask = *call.mask; mask.dtype() == DType::kBool && mask.shape() == Shape{num_envs}) {
+    for (int64_t row = 0; row < num_envs; ++row) {
+      if (mask.bytes()[row * mask.strides()[0]] == std::byte{0}) continue;
+      if (ranges_.empty() || ranges_.back().begin + ranges_.back().count < row) ranges_.push_back({row, 0});
+      ++ranges_.back().count;
+    }
+  } else {
+    return InvalidArgument("{}: mask must be bool[{}], got {}", Label(*table_), num_envs, FormatType(mask));
+  }
+  envs_.reserve(num_envs);
+  for (const Range& range : ranges_) {
+    const auto begin = call.envs.begin() + range.begin;
+    envs_.insert(envs_.end(), begin, begin + range.count);
+  }
+  lengths_.assign(envs_.size(), static_cast<int32_t>(length_));
+  flags_.resize(envs_.size() * length_);
+  return absl::OkStatus();
+}
+
+absl::Status StepInput::AddFlag(const char* name, const Flag& flag, uint8_t bit) {
+  const Array* array = std::get_if<Array>(&flag);
+  if (array != nullptr && (array->dtype() != DType::kBool || (array->rank() > 0 && array->shape() != leading_))) {
+    return InvalidArgument("{}: {} must be one bool or {}, got {}", Label(*table_), name,
+                           FormatType(DType::kBool, leading_), FormatType(*array));
+  }
+  if (array == nullptr || array->rank() == 0) {
+    if (array != nullptr ? *array->bytes() != std::byte{0} : std::get<bool>(flag)) {
+      for (uint8_t& flags : flags_) flags |= bit;
+    }
+    return absl::OkStatus();
+  }
+  const int64_t env_stride = array->strides().front();
+  const int64_t step_stride = array->strides().back();
+  uint8_t* flags = flags_.data();
+  for (const Range& range : ranges_) {
+    for (int64_t row = range.begin; row < range.begin + range.count; ++row) {
+      const std::byte* values = array->bytes() + row * env_stride;
+      for (int64_t t = 0; t < length_; ++t) *flags++ |= values[t * step_stride] != std::byte{0} ? bit : 0;
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status StepInput::CopyTo(StepBuffer& buffer) const {
+  RR_CHECK(rows() > 0 && rows() <= buffer.room());
+  for (size_t i = 0; i < arrays_.size(); ++i) {
+    const Array& column = buffer.fields[i];
+    const int64_t row_bytes = column.strides()[0];
+    std::byte* to = column.bytes() + buffer.rows * row_bytes;
+    const Array* array = arrays_[i];
+    if (array == nullptr) {
+      std::memset(to, 0, rows() * row_bytes);
+      continue;
+    }
+    const bool ready = array->dtype() == column.dtype() && array->contiguous();
+    for (const Range& range : ranges_) {
+      const int64_t bytes = range.count * length_ * row_bytes;
+      if (ready) {
+        std::memcpy(to, array->bytes() + range.begin * array->strides()[0], bytes);
+      } else {
+        const Array from = array->Rows(range.begin, range.count);
+        const absl::Status status = CopyArray(from, Array(to, column.dtype(), from.shape()));
+        if (!status.ok()) return Within(Label(*table_, table_->fields[i].name), status);
+      }
+      to += bytes;
+    }
+  }
+  std::ranges::copy(flags_, buffer.flags.data<uint8_t>() + buffer.rows);
+  buffer.envs.insert(buffer.envs.end(), envs_.begin(), envs_.end());
+  buffer.lengths.insert(buffer.lengths.end(), lengths_.begin(), lengths_.end());
+  buffer.rows += rows();
+  return absl::OkStatus();
+}
+
+std::optional<Steps> StepInput::Borrow() const {
+  if (std::ssize(envs_) != leading_[0]) return std::nullopt;
+  Steps steps{envs_, lengths_, Array::Of(flags_.data(), {rows()}), {}};
+  steps.fields.reserve(arrays_.size());
+  for (size_t i = 0; i < arrays_.size(); ++i) {
+    const Field& field = table_->fields[i];
+    const Array* array = arrays_[i];
+    if (array == nullptr || array->dtype() != field.dtype || !array->contiguous()) return std::nullopt;
+    steps.fields.Add(field.name, Array(array->bytes(), field.dtype, Prepend({rows()}, field.shape)));
+  }
+  return steps;
+}
+
+}  // namespace replayring

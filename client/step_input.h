@@ -1,0 +1,63 @@
+// The checks and conversions of Writer's calls.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "client/step_buffer.h"
+#include "core/steps.h"
+#include "replayring/table.h"
+#include "replayring/writer.h"
+
+namespace replayring {
+
+// The arguments of Append, Extend or EndEpisode.
+struct WriteCall {
+  enum class Kind : uint8_t { kAppend, kExtend, kEndEpisode };
+
+  Kind kind;
+  const Arrays& arrays;
+  const Flag& is_last;
+  const Flag& is_terminal;
+  const std::vector<int64_t>& envs;  // Leased and distinct.
+  const std::optional<Array>& mask;
+};
+
+// One call's steps, checked against the table but still in the caller's arrays.
+class StepInput {
+ public:
+  // The result refers to `table` and to the call's arrays.
+  static absl::StatusOr<StepInput> Check(const Table& table, const WriteCall& call);
+
+  int64_t rows() const { return std::ssize(flags_); }
+
+  // Adds the rows to `buffer`, which has room for them. If a value does not fit its field, it adds none.
+  absl::Status CopyTo(StepBuffer& buffer) const;
+  // The steps without a copy, if the arrays are already in the table's form.
+  std::optional<Steps> Borrow() const;
+
+ private:
+  // Consecutive rows of the arrays that the mask lets through.
+  struct Range {
+    int64_t begin;
+    int64_t count;
+  };
+
+  explicit StepInput(const Table& table) : table_(&table) {}
+  absl::Status CheckFields(const WriteCall& call);
+  absl::Status ApplyMask(const WriteCall& call);
+  absl::Status AddFlag(const char* name, const Flag& flag, uint8_t bit);
+
+  const Table* table_;
+  Shape leading_;                     // [E] or [E, T].
+  int64_t length_ = 1;                // T
+  std::vector<const Array*> arrays_;  // By field. Null stands for zeros.
+  absl::InlinedVector<Range, 4> ranges_;
+  std::vector<int32_t> envs_;  // These three leave out the rows that are masked.
+  std::vector<int32_t> lengths_;
+  std::vector<uint8_t> flags_;
+};
+
+}  // namespace replayring

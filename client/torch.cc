@@ -1,0 +1,108 @@
+#include "replayring/torch.h"
+
+#include <ATen/ops/from_blob.h>
+
+#include <algorithm>
+#include <array>
+
+#include "core/kernels/cpu/convert.h"
+#include "core/status.h"
+#include "core/text.h"
+
+namespace replayring {
+namespace {
+
+// In the order of DType.
+constexpr std::array<at::ScalarType, kNumDTypes> kScalarTypes = {
+    at::kBool,   at::kChar,   at::kShort, at::kInt,      at::kLong,  at::kByte,  at::kUInt16,
+    at::kUInt32, at::kUInt64, at::kHalf,  at::kBFloat16, at::kFloat, at::kDouble};
+
+absl::StatusOr<std::vector<int64_t>> ToIndices(const char* name, const at::Tensor& tensor) {
+  RR_ASSIGN_OR_RETURN(const Array array, FromTensor(tensor));
+  if (array.rank() != 1 || !CanConvert(array.dtype(), DType::kInt64)) {
+    return InvalidArgument("{} must be a vector of integers, got {}", name, FormatType(array));
+  }
+  std::vector<int64_t> indices(array.size());
+  RR_RETURN_IF_ERROR(Within(name, CopyArray(array, Array::Of(indices.data(), array.shape()))));
+  return indices;
+}
+
+absl::StatusOr<TensorBatch> Wrap(absl::StatusOr<Batch> batch) {
+  if (!batch.ok()) return batch.status();
+  return TensorBatch(*std::move(batch));
+}
+
+}  // namespace
+
+absl::StatusOr<Array> FromTensor(const at::Tensor& tensor) {
+  if (!tensor.defined() || !tensor.is_cpu() || tensor.layout() != at::kStrided || tensor.is_nested()) {
+    return InvalidArgument("expected a dense CPU tensor, got {}", tensor.toString());
+  }
+  const auto type = std::ranges::find(kScalarTypes, tensor.scalar_type());
+  if (type == kScalarTypes.end()) return InvalidArgument("{} is not a supported dtype", toString(tensor.scalar_type()));
+  if (tensor.is_neg()) return InvalidArgument("the tensor is negated lazily; call resolve_neg() on it first");
+  Shape strides(tensor.strides().begin(), tensor.strides().end());
+  for (int64_t& stride : strides) stride *= tensor.element_size();
+  return Array(tensor.data_ptr(), static_cast<DType>(type - kScalarTypes.begin()),
+               Shape(tensor.sizes().begin(), tensor.sizes().end()), std::move(strides),
+               std::make_shared<c10::Storage>(tensor.storage()));
+}
+
+absl::StatusOr<Arrays> FromTensors(const Tensors& tensors) {
+  Arrays arrays;
+  for (const auto& [name, tensor] : tensors) {
+    absl::StatusOr<Array> array = FromTensor(tensor);
+    if (!array.ok()) return Within(Quote(name), array.status());
+    arrays.Add(name, *std::move(array));
+  }
+  return arrays;
+}
+
+at::Tensor ToTensor(const Array& array) {
+  Shape strides = array.strides();
+  for (int64_t& stride : strides) stride /= DTypeSize(array.dtype());
+  return at::from_blob(
+      array.bytes(), {array.shape().data(), array.rank()}, {strides.data(), strides.size()},
+      [owner = array.owner()](void* /*data*/) {}, kScalarTypes[static_cast<size_t>(array.dtype())]);
+}
+
+Tensors ToTensors(const Arrays& arrays) {
+  Tensors tensors;
+  for (const auto& [name, array] : arrays) tensors.emplace(name, ToTensor(array));
+  return tensors;
+}
+
+absl::Status Append(Writer& writer, const Tensors& step, const AppendOptions& options) {
+  RR_ASSIGN_OR_RETURN(const Arrays arrays, FromTensors(step));
+  return writer.Append(arrays, options);
+}
+
+absl::Status Extend(Writer& writer, const Tensors& steps, const ExtendOptions& options) {
+  RR_ASSIGN_OR_RETURN(const Arrays arrays, FromTensors(steps));
+  return writer.Extend(arrays, options);
+}
+
+absl::Status EndEpisode(Writer& writer, const Tensors& final_step, const EndEpisodeOptions& options) {
+  RR_ASSIGN_OR_RETURN(const Arrays arrays, FromTensors(final_step));
+  return writer.EndEpisode(arrays, options);
+}
+
+absl::StatusOr<TensorBatch> Sample(const Client& client, std::string_view table, const SampleOptions& options) {
+  return Wrap(client.Sample(table, options));
+}
+
+absl::StatusOr<TensorBatch> Read(const Client& client, std::string_view table, const at::Tensor& envs,
+                                 const at::Tensor& starts, const ReadOptions& options) {
+  RR_ASSIGN_OR_RETURN(const std::vector<int64_t> env_ids, ToIndices("envs", envs));
+  RR_ASSIGN_OR_RETURN(const std::vector<int64_t> start_steps, ToIndices("starts", starts));
+  return Wrap(client.Read(table, env_ids, start_steps, options));
+}
+
+absl::StatusOr<TensorBatch> Next(BatchStream& stream, Timeout timeout) { return Wrap(stream.Next(timeout)); }
+
+absl::StatusOr<int64_t> Publish(const Client& client, std::string_view name, const Tensors& tensors, Timeout timeout) {
+  RR_ASSIGN_OR_RETURN(const Arrays arrays, FromTensors(tensors));
+  return client.Publish(name, arrays, timeout);
+}
+
+}  // namespace replayring

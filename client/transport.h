@@ -1,0 +1,61 @@
+// The one interface behind which a client reaches its server.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "client/step_input.h"
+#include "core/leases.h"
+#include "core/query.h"
+#include "core/wait.h"
+#include "core/weight_store.h"
+#include "replayring/table.h"
+
+namespace replayring {
+
+// Takes one writer's steps to its table. Thread-safe.
+class StepSink {
+ public:
+  virtual ~StepSink() = default;
+
+  virtual const Table& table() const = 0;
+  virtual const std::vector<int64_t>& envs() const = 0;
+
+  // Is done with the caller's arrays when it returns. After an error, none of the steps will be stored.
+  virtual absl::Status Append(const StepInput& input, Wait& wait) = 0;
+  virtual absl::Status Flush(Wait& wait) = 0;
+  // Flushes, and releases the lease whatever comes of that. Called once; the other calls then fail.
+  virtual absl::Status Close(Wait& wait) = 0;
+};
+
+inline absl::Status WriterClosed() { return absl::FailedPreconditionError("the writer is closed"); }
+
+// Thread-safe. Names and queries have passed the checks that need no table.
+class Transport {
+ public:
+  virtual ~Transport() = default;
+
+  virtual std::string_view name() const = 0;
+
+  virtual absl::Status CreateTable(const Table& table, Wait& wait) = 0;
+  virtual absl::Status DeleteTable(std::string_view table, Wait& wait) = 0;
+  virtual absl::Status Clear(std::string_view table, Wait& wait) = 0;
+  virtual absl::StatusOr<std::vector<std::string>> Tables(Wait& wait) = 0;
+  virtual absl::StatusOr<TableInfo> Info(std::string_view table, Wait& wait) = 0;
+
+  virtual absl::StatusOr<std::unique_ptr<StepSink>> OpenWriter(std::string_view table, LeaseRequest request,
+                                                               Wait& wait) = 0;
+
+  // May fill any of the arrays in `out`, which it shows by returning that very memory for the field.
+  virtual absl::StatusOr<BatchData> Sample(const Query& query, const Arrays& out, Wait& wait) = 0;
+
+  virtual absl::StatusOr<int64_t> Publish(std::string_view name, const Arrays& arrays, Wait& wait) = 0;
+  // The arrays are the caller's own.
+  virtual absl::StatusOr<WeightSet> Fetch(std::string_view name, int64_t newer_than, Wait& wait) = 0;
+};
+
+}  // namespace replayring

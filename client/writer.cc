@@ -1,0 +1,89 @@
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "client/writer_impl.h"
+#include "core/log.h"
+#include "core/schema.h"
+#include "core/status.h"
+
+namespace replayring {
+
+Writer::Impl::Impl(std::shared_ptr<Connection> connection, std::unique_ptr<StepSink> sink)
+    : connection_(std::move(connection)), sink_(std::move(sink)), sorted_envs_(sink_->envs()) {
+  std::ranges::sort(sorted_envs_);
+}
+
+Writer::Impl::~Impl() {
+  constexpr double kPatienceSeconds = 5;
+  Wait wait(kPatienceSeconds);
+  if (const absl::Status status = CloseWithClient(wait); !status.ok()) {
+    LogWarning("a writer was dropped without being closed: " + Message(status));
+  }
+}
+
+absl::Status Writer::Impl::CheckEnvs(const std::vector<int64_t>& listed) const {
+  constexpr size_t kMostShown = 16;
+  std::vector<bool> seen(sorted_envs_.size());
+  for (const int64_t env : listed) {
+    const auto place = std::ranges::lower_bound(sorted_envs_, env);
+    if (place == sorted_envs_.end() || *place != env) {
+      return InvalidArgument("{}: environment {} is not leased to this writer, which has {}{}", Label(sink_->table()),
+                             env, fmt::join(std::span(envs()).first(std::min(envs().size(), kMostShown)), ", "),
+                             envs().size() > kMostShown ? ", ..." : "");
+    }
+    const size_t index = place - sorted_envs_.begin();
+    if (seen[index]) return InvalidArgument("{}: environment {} is listed twice", Label(sink_->table()), env);
+    seen[index] = true;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Writer::Impl::Write(const WriteCall& call, Timeout timeout) {
+  RR_ASSIGN_OR_RETURN(Wait wait, connection_->NewWait(timeout));
+  if (closed_) return WriterClosed();
+  if (&call.envs != &envs()) RR_RETURN_IF_ERROR(CheckEnvs(call.envs));
+  RR_ASSIGN_OR_RETURN(const StepInput input, StepInput::Check(sink_->table(), call));
+  return input.rows() == 0 ? absl::OkStatus() : sink_->Append(input, wait);
+}
+
+absl::Status Writer::Impl::Flush(Timeout timeout) {
+  RR_ASSIGN_OR_RETURN(Wait wait, connection_->NewWait(timeout));
+  return closed_ ? WriterClosed() : sink_->Flush(wait);
+}
+
+absl::Status Writer::Impl::Close(Timeout timeout) {
+  if (connection_->fork_guard().forked()) return absl::OkStatus();  // It is the parent's to close.
+  RR_ASSIGN_OR_RETURN(Wait wait, connection_->NewWait(timeout));
+  return CloseWithClient(wait);
+}
+
+absl::Status Writer::Impl::CloseWithClient(Wait& wait) {
+  return closed_.exchange(true) ? absl::OkStatus() : sink_->Close(wait);
+}
+
+const std::vector<int64_t>& Writer::envs() const { return impl_->envs(); }
+
+absl::Status Writer::Append(const Arrays& step, const AppendOptions& options) {
+  return impl_->Write({WriteCall::Kind::kAppend, step, options.is_last, options.is_terminal,
+                       options.envs ? *options.envs : envs(), options.mask},
+                      options.timeout);
+}
+
+absl::Status Writer::Extend(const Arrays& steps, const ExtendOptions& options) {
+  return impl_->Write({WriteCall::Kind::kExtend, steps, options.is_last, options.is_terminal,
+                       options.envs ? *options.envs : envs(), std::nullopt},
+                      options.timeout);
+}
+
+absl::Status Writer::EndEpisode(const Arrays& final_step, const EndEpisodeOptions& options) {
+  return impl_->Write({WriteCall::Kind::kEndEpisode, final_step, /*is_last=*/true, options.is_terminal,
+                       options.envs ? *options.envs : envs(), options.mask},
+                      options.timeout);
+}
+
+absl::Status Writer::Flush(Timeout timeout) { return impl_->Flush(timeout); }
+
+absl::Status Writer::Close(Timeout timeout) { return impl_->Close(timeout); }
+
+}  // namespace replayring

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <vector>
+
+#include "client/connection.h"
+#include "client/transport.h"
+#include "replayring/writer.h"
+
+namespace replayring {
+
+class Writer::Impl final : public Dependent {
+ public:
+  Impl(std::shared_ptr<Connection> connection, std::unique_ptr<StepSink> sink);
+  Impl(const Impl&) = delete;
+  Impl& operator=(const Impl&) = delete;
+  ~Impl() override;
+
+  const std::vector<int64_t>& envs() const { return sink_->envs(); }
+
+  absl::Status Write(const WriteCall& call, Timeout timeout);
+  absl::Status Flush(Timeout timeout);
+  absl::Status Close(Timeout timeout);
+  absl::Status CloseWithClient(Wait& wait) override;
+
+ private:
+  absl::Status CheckEnvs(const std::vector<int64_t>& listed) const;
+
+  const std::shared_ptr<Connection> connection_;
+  const std::unique_ptr<StepSink> sink_;
+  std::vector<int64_t> sorted_envs_;
+  std::atomic<bool> closed_ = false;
+};
+
+}  // namespace replayring

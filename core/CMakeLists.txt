@@ -1,0 +1,37 @@
+add_library(replayring_core STATIC
+  array.cc
+  batch_plan.cc
+  buffer_pool.cc
+  database.cc
+  episode_index.cc
+  fork.cc
+  kernels/cpu/append.cc
+  kernels/cpu/convert.cc
+  kernels/cpu/gather.cc
+  kernels/cpu/tbb_executor.cc
+  kernels/cpu/vector_ops.cc
+  leases.cc
+  length_buckets.cc
+  log.cc
+  memory_budget.cc
+  pages.cc
+  query.cc
+  rings.cc
+  schema.cc
+  steps.cc
+  system_memory.cc
+  table_store.cc
+  table_store_sample.cc
+  text.cc
+  uniform_selector.cc
+  wait.cc
+  weight_store.cc)
+target_include_directories(replayring_core PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR})
+target_link_libraries(replayring_core
+  PUBLIC absl::cleanup absl::inlined_vector absl::status absl::statusor absl::strings fmt::fmt Threads::Threads
+  PRIVATE hwy::hwy spdlog::spdlog TBB::tbb)
+# Each instruction set compiles the kernels again. On x86 only the baseline, AVX2 and plain AVX-512 differ for them.
+target_compile_definitions(replayring_core PRIVATE "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|(HWY_AVX3-1))")
+# Highway includes these again for each instruction set, so they cannot share a unity file.
+set_source_files_properties(kernels/cpu/append.cc kernels/cpu/gather.cc kernels/cpu/vector_ops.cc
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -1,0 +1,86 @@
+#include "core/buffer_pool.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+
+#include "core/sizes.h"
+#include "core/status.h"
+#include "core/text.h"
+
+namespace replayring {
+namespace {
+
+// Room for a stream of large image batches, and little beside a table that would produce them.
+constexpr int64_t kMostIdleBytes = int64_t{256} << 20;
+constexpr size_t kMostIdleBlocks = 64;
+// From here on a block is worth rounding up to huge pages.
+constexpr int64_t kMapFrom = kHugePage / 2;
+
+// Eight sizes to each doubling, so that requests of nearly one size share blocks.
+int64_t BlockSize(int64_t bytes) {
+  const auto step = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(bytes)) / 8);
+  return RoundUp(std::max<int64_t>(bytes, 1), std::max(step, bytes >= kMapFrom ? kHugePage : kCacheLine));
+}
+
+absl::StatusOr<Buffer> NewBlock(int64_t bytes) {
+  if (bytes >= kMapFrom) return MapPages(bytes, /*huge=*/true);
+  void* memory = std::aligned_alloc(kCacheLine, bytes);
+  if (memory == nullptr) return ResourceExhausted("cannot allocate {}", FormatBytes(bytes));
+  return Buffer(static_cast<std::byte*>(memory), std::free);
+}
+
+int64_t PaddedBytes(const ArrayType& type) {
+  return RoundUp(SizeProduct(DTypeSize(type.dtype), type.shape), kCacheLine);
+}
+
+}  // namespace
+
+absl::StatusOr<Buffer> BufferPool::Acquire(int64_t bytes) {
+  Block block = TakeIdle(BlockSize(bytes));
+  if (block.memory == nullptr) {
+    RR_ASSIGN_OR_RETURN(block.memory, NewBlock(block.bytes));
+  }
+  std::byte* const start = block.memory.get();
+  return Buffer(start, [pool = weak_from_this(), block = std::move(block), guard = ForkGuard()](std::byte*) mutable {
+    if (guard.forked()) return;  // The pool's mutex may belong to a thread that is gone.
+    if (const auto live = pool.lock()) live->Recycle(std::move(block));
+  });
+}
+
+BufferPool::Block BufferPool::TakeIdle(int64_t bytes) {
+  const MutexLock lock(mutex_);
+  const auto found = std::find_if(idle_.rbegin(), idle_.rend(), [&](const Block& idle) { return idle.bytes == bytes; });
+  if (found == idle_.rend()) return {nullptr, bytes};
+  Block block = std::move(*found);
+  idle_.erase(std::next(found).base());
+  idle_bytes_ -= bytes;
+  return block;
+}
+
+void BufferPool::Recycle(Block block) {
+  if (block.bytes > kMostIdleBytes) return;
+  const MutexLock lock(mutex_);
+  idle_bytes_ += block.bytes;
+  idle_.push_back(std::move(block));
+  while (idle_bytes_ > kMostIdleBytes || idle_.size() > kMostIdleBlocks) {
+    idle_bytes_ -= idle_.front().bytes;
+    idle_.erase(idle_.begin());
+  }
+}
+
+absl::StatusOr<std::vector<Array>> AllocateArrays(std::span<const ArrayType> types, Allocator allocate) {
+  int64_t total = 0;
+  for (const ArrayType& type : types) total = SizeSum(total, PaddedBytes(type));
+  RR_ASSIGN_OR_RETURN(const Buffer buffer, allocate(total));
+  std::vector<Array> arrays;
+  arrays.reserve(types.size());
+  std::byte* next = buffer.get();
+  for (const ArrayType& type : types) {
+    arrays.emplace_back(next, type.dtype, type.shape, Shape{}, buffer);
+    next += PaddedBytes(type);
+  }
+  return arrays;
+}
+
+}  // namespace replayring

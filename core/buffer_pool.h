@@ -1,0 +1,55 @@
+// Reused memory for batches and for steps in transit. A fresh page costs more than the copy that fills it.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "core/fork.h"
+#include "core/mutex.h"
+#include "core/pages.h"
+#include "replayring/array.h"
+
+namespace replayring {
+
+// Thread-safe. Buffers may outlive the pool.
+class BufferPool : public std::enable_shared_from_this<BufferPool> {
+ public:
+  static std::shared_ptr<BufferPool> Create() { return MakeSharedUnlessForked<BufferPool>(); }
+
+  // Uninitialized memory, which returns to the pool when its last owner lets go.
+  absl::StatusOr<Buffer> Acquire(int64_t bytes);
+  // Acquire, to pass as an Allocator.
+  auto allocator() {
+    return [this](int64_t bytes) { return Acquire(bytes); };
+  }
+
+ private:
+  struct Block {
+    Buffer memory;
+    int64_t bytes = 0;
+  };
+
+  Block TakeIdle(int64_t bytes);
+  void Recycle(Block block);
+
+  Mutex mutex_;
+  std::vector<Block> idle_ ABSL_GUARDED_BY(mutex_);  // The most recently used, and so the warmest, is last.
+  int64_t idle_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+};
+
+// Where a transport wants a batch to be put.
+using Allocator = absl::FunctionRef<absl::StatusOr<Buffer>(int64_t bytes)>;
+
+struct ArrayType {
+  DType dtype;
+  Shape shape;
+};
+
+// Uninitialized contiguous arrays that share one allocation, each aligned to a cache line.
+absl::StatusOr<std::vector<Array>> AllocateArrays(std::span<const ArrayType> types, Allocator allocate);
+
+}  // namespace replayring

@@ -1,0 +1,121 @@
+#include "core/database.h"
+
+#include "core/fork.h"
+#include "core/log.h"
+#include "core/schema.h"
+#include "core/status.h"
+#include "core/system_memory.h"
+#include "core/text.h"
+
+namespace replayring {
+
+absl::StatusOr<std::shared_ptr<Database>> Database::Create(const DatabaseOptions& options) {
+  constexpr double kShortestLease = 0.1;
+  constexpr double kLongestLease = 86400;
+  if (options.memory_limit && *options.memory_limit < 1) {
+    return InvalidArgument("memory_limit must be a positive number of bytes, got {}", *options.memory_limit);
+  }
+  if (!(options.lease_timeout >= kShortestLease && options.lease_timeout <= kLongestLease)) {
+    return InvalidArgument("lease_timeout must be from {} to {} seconds, got {}", kShortestLease, kLongestLease,
+                           options.lease_timeout);
+  }
+  return MakeSharedUnlessForked<Database>(options, SystemMemory());
+}
+
+Database::Database(const DatabaseOptions& options, int64_t system_memory)
+    : lease_timeout_(options.lease_timeout),
+      executor_(options.executor),
+      // The fifth that is left over is for batches, appends in transit and the process itself.
+      budget_(std::make_shared<MemoryBudget>(options.memory_limit.value_or(system_memory / 5 * 4), system_memory)),
+      weights_(budget_),
+      lease_clock_([this] { ExpireLeases(); }) {}
+
+Database::~Database() {
+  Shutdown();
+  lease_clock_.join();
+}
+
+absl::Status Database::CreateTable(const Table& table) {
+  RR_RETURN_IF_ERROR(table.Validate());
+  {
+    const MutexLock lock(mutex_);
+    RR_RETURN_IF_ERROR(closed_);
+    if (const auto existing = tables_.find(table.name); existing != tables_.end()) {
+      const std::string difference = DescribeDifference(existing->second->table(), table);
+      return difference.empty() ? absl::OkStatus() : FailedPrecondition("{} exists, and {}", Label(table), difference);
+    }
+    RR_ASSIGN_OR_RETURN(std::shared_ptr<TableStore> store, TableStore::Create(table, *budget_, executor_));
+    tables_.emplace(table.name, std::move(store));
+  }
+  LogInfo(fmt::format("created {}: {} of {}, {} a step", Label(table), Count(table.num_envs, "ring"),
+                      Count(table.capacity, "step"), FormatBytes(RowBytes(table))));
+  return absl::OkStatus();
+}
+
+absl::Status Database::DeleteTable(std::string_view name) {
+  std::shared_ptr<TableStore> store;
+  {
+    const MutexLock lock(mutex_);
+    RR_ASSIGN_OR_RETURN(const auto found, FindLocked(name));
+    store = found->second;
+    tables_.erase(found);
+  }
+  store->Close(NotFound("{} was deleted", Label(store->table())));
+  LogInfo("deleted " + Label(store->table()));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::shared_ptr<TableStore>> Database::Find(std::string_view name) const {
+  const MutexLock lock(mutex_);
+  RR_ASSIGN_OR_RETURN(const auto found, FindLocked(name));
+  return found->second;
+}
+
+absl::StatusOr<Database::Tables::const_iterator> Database::FindLocked(std::string_view name) const {
+  RR_RETURN_IF_ERROR(closed_);
+  const auto found = tables_.find(name);
+  if (found == tables_.end()) return NotFound("no table {}; the server has {}", Quote(name), QuoteList(NamesLocked()));
+  return found;
+}
+
+absl::StatusOr<std::vector<std::string>> Database::TableNames() const {
+  const MutexLock lock(mutex_);
+  RR_RETURN_IF_ERROR(closed_);
+  return NamesLocked();
+}
+
+std::vector<std::string> Database::NamesLocked() const {
+  std::vector<std::string> names;
+  names.reserve(tables_.size());
+  for (const auto& [name, store] : tables_) names.push_back(name);
+  return names;
+}
+
+void Database::Shutdown() {
+  const absl::Status reason = Unavailable("the server has stopped");
+  Tables tables;
+  {
+    const MutexLock lock(mutex_);
+    closed_ = reason;
+    tables.swap(tables_);
+    closing_.NotifyAll();
+  }
+  for (const auto& [name, store] : tables) store->Close(reason);
+  weights_.Close(reason);
+}
+
+void Database::ExpireLeases() {
+  for (;;) {
+    Tables tables;
+    {
+      const MutexLock lock(mutex_);
+      const Clock::time_point tick = Clock::now() + ToDuration(lease_timeout_ / Leases::kTicksToExpire);
+      while (closed_.ok() && Clock::now() < tick) closing_.WaitUntil(mutex_, tick);
+      if (!closed_.ok()) return;
+      tables = tables_;
+    }
+    for (const auto& [name, store] : tables) store->TickLeases();
+  }
+}
+
+}  // namespace replayring

@@ -1,0 +1,167 @@
+#include "core/kernels/cpu/convert.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <tuple>
+#include <utility>
+
+#include "core/kernels/cpu/floats.h"
+#include "core/kernels/cpu/vector_ops.h"
+#include "core/status.h"
+
+namespace replayring {
+namespace {
+
+// In the order of DType.
+using ElementTypes = std::tuple<bool, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, Float16,
+                                BFloat16, float, double>;
+
+constexpr bool IsInteger(DType dtype) { return dtype >= DType::kInt8 && dtype <= DType::kUInt64; }
+constexpr bool IsFloat(DType dtype) { return dtype >= DType::kFloat16; }
+constexpr bool Convertible(DType from, DType to) {
+  return from == to || IsFloat(to) || (IsInteger(from) && IsInteger(to));
+}
+
+struct Axis {
+  int64_t size;
+  int64_t from_stride;
+  int64_t to_stride;
+};
+
+template <typename T>
+T Load(const std::byte* at) {
+  if constexpr (std::is_same_v<T, bool>) {
+    return *at != std::byte{0};
+  } else {
+    T value;
+    std::memcpy(&value, at, sizeof(T));
+    return value;
+  }
+}
+
+template <typename To, typename From>
+To Cast(From value) {
+  if constexpr (std::is_same_v<From, BFloat16>) {
+    return static_cast<To>(static_cast<float>(value));
+  } else if constexpr (std::is_same_v<To, BFloat16> && !std::is_same_v<From, float>) {
+    return BFloat16(static_cast<double>(value));
+  } else {
+    return static_cast<To>(value);  // NOLINT(bugprone-signed-char-misuse): int8 holds numbers here.
+  }
+}
+
+// The loops below are inlined twice, so that the compiler can vectorize the contiguous case.
+template <typename From, typename To>
+[[gnu::always_inline]] inline bool CastAll(const std::byte* from, std::byte* to, const Axis axis) {
+  uint8_t misfits = 0;
+  for (int64_t i = 0; i < axis.size; ++i) {
+    const auto value = Load<From>(from + i * axis.from_stride);
+    if constexpr (std::is_integral_v<To>) misfits |= !std::in_range<To>(value);
+    const To converted = Cast<To>(value);
+    std::memcpy(to + i * axis.to_stride, &converted, sizeof(To));
+  }
+  return misfits == 0;
+}
+
+// Returns false if there is no vector kernel for this pair of types.
+bool ConvertWithVectors(DType from_dtype, DType to_dtype, const std::byte* from, int64_t count, std::byte* to) {
+  const auto attempt = [&](DType in, DType out, void (*kernel)(const std::byte*, int64_t, std::byte*)) {
+    if (in != from_dtype || out != to_dtype) return false;
+    kernel(from, count, to);
+    return true;
+  };
+  return attempt(DType::kFloat64, DType::kFloat32, Float64ToFloat32) ||
+         attempt(DType::kFloat32, DType::kFloat16, Float32ToFloat16) ||
+         attempt(DType::kFloat32, DType::kBFloat16, Float32ToBFloat16) ||
+         attempt(DType::kFloat16, DType::kFloat32, Float16ToFloat32) ||
+         attempt(DType::kUInt8, DType::kFloat32, UInt8ToFloat32);
+}
+
+template <size_t kFrom, size_t kTo>
+absl::Status ConvertLine(const std::byte* from, std::byte* to, const Axis axis) {
+  using From = std::tuple_element_t<kFrom, ElementTypes>;
+  using To = std::tuple_element_t<kTo, ElementTypes>;
+  const bool dense = axis.from_stride == sizeof(From) && axis.to_stride == sizeof(To);
+  if constexpr (kFrom == kTo) {
+    if (dense) {
+      std::memcpy(to, from, axis.size * sizeof(To));
+    } else {
+      for (int64_t i = 0; i < axis.size; ++i) {
+        std::memcpy(to + i * axis.to_stride, from + i * axis.from_stride, sizeof(To));
+      }
+    }
+  } else if constexpr (Convertible(static_cast<DType>(kFrom), static_cast<DType>(kTo))) {
+    if (dense && ConvertWithVectors(static_cast<DType>(kFrom), static_cast<DType>(kTo), from, axis.size, to)) {
+      return absl::OkStatus();
+    }
+    [[maybe_unused]] const bool fit =
+        dense ? CastAll<From, To>(from, to, {axis.size, sizeof(From), sizeof(To)}) : CastAll<From, To>(from, to, axis);
+    if constexpr (std::is_integral_v<To>) {
+      for (int64_t i = 0; !fit && i < axis.size; ++i) {
+        const auto value = Load<From>(from + i * axis.from_stride);
+        if (!std::in_range<To>(value)) {
+          return InvalidArgument("{} does not fit {}", std::to_string(value), DTypeName(static_cast<DType>(kTo)));
+        }
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
+using LineConverter = absl::Status (*)(const std::byte*, std::byte*, Axis);
+
+template <size_t... kPairs>
+constexpr auto MakeConverters(std::index_sequence<kPairs...> /*pairs*/) {
+  return std::array<LineConverter, sizeof...(kPairs)>{ConvertLine<kPairs / kNumDTypes, kPairs % kNumDTypes>...};
+}
+
+constexpr auto kConverters = MakeConverters(std::make_index_sequence<size_t{kNumDTypes} * kNumDTypes>());
+
+using Axes = absl::InlinedVector<Axis, 6>;
+
+// The fewest axes that cover both arrays, with the one to loop over innermost last.
+Axes MergeAxes(const Array& from, const Array& to) {
+  Axes axes;
+  for (size_t i = 0; i < from.rank(); ++i) {
+    const Axis axis{from.shape()[i], from.strides()[i], to.strides()[i]};
+    if (axis.size == 1) continue;
+    if (!axes.empty() && axes.back().from_stride == axis.size * axis.from_stride &&
+        axes.back().to_stride == axis.size * axis.to_stride) {
+      axes.back() = {axes.back().size * axis.size, axis.from_stride, axis.to_stride};
+    } else {
+      axes.push_back(axis);
+    }
+  }
+  if (axes.empty()) axes.push_back({1, 0, 0});
+  // A short last axis, such as the colours of a channels-first image seen as channels-last, would spend its time
+  // on the loops around it.
+  constexpr int64_t kShort = 4;
+  if (const size_t last = axes.size() - 1; last > 0 && axes[last].size <= kShort && axes[last - 1].size > kShort) {
+    std::swap(axes[last], axes[last - 1]);
+  }
+  return axes;
+}
+
+absl::Status CopyAxes(LineConverter convert, const std::byte* from, std::byte* to, const Axis* axes, size_t rank) {
+  if (rank == 1) return convert(from, to, axes[0]);
+  for (int64_t i = 0; i < axes[0].size; ++i) {
+    RR_RETURN_IF_ERROR(
+        CopyAxes(convert, from + i * axes[0].from_stride, to + i * axes[0].to_stride, axes + 1, rank - 1));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+bool CanConvert(DType from, DType to) { return Convertible(from, to); }
+
+absl::Status CopyArray(const Array& from, const Array& to) {
+  RR_CHECK(from.shape() == to.shape() && CanConvert(from.dtype(), to.dtype()));
+  if (from.size() == 0) return absl::OkStatus();
+  const Axes axes = MergeAxes(from, to);
+  const size_t pair = static_cast<size_t>(from.dtype()) * kNumDTypes + static_cast<size_t>(to.dtype());
+  return CopyAxes(kConverters[pair], from.bytes(), to.bytes(), axes.data(), axes.size());
+}
+
+}  // namespace replayring

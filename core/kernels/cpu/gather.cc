@@ -1,0 +1,156 @@
+// Copies slices out of the rings.
+#include <hwy/cache_control.h>
+
+#include <algorithm>
+#include <array>
+
+#include "core/kernels/plan.h"
+#include "core/sizes.h"
+
+// clang-format off
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "core/kernels/cpu/gather.cc"
+#include <hwy/foreach_target.h>
+#include "core/kernels/cpu/copy-inl.h"
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace replayring::HWY_NAMESPACE {
+namespace {
+
+// Slices whose places in the rings are worked out together, once for all fields.
+constexpr int64_t kBlock = 256;
+
+// The part of one slice that a task copies.
+struct Piece {
+  int32_t env;
+  int32_t position;
+  int32_t unwrapped_rows;  // Up to the end of the ring.
+  int32_t valid_rows;
+};
+
+// For an output in which the rows of a slice are adjacent.
+template <bool kStream>
+void CopySlices(const Column from, const Piece* pieces, int64_t count, int64_t rows, std::byte* out, int64_t stride) {
+  const int64_t bytes = rows * from.row_bytes;
+  const Lookahead ahead(bytes);
+  for (int64_t i = 0; i < std::min(ahead.runs, count); ++i) {
+    PrefetchRun(from.Row(pieces[i].env, pieces[i].position), ahead.bytes);
+  }
+  for (int64_t i = 0; i < count; ++i, out += stride) {
+    if (const int64_t next = i + ahead.runs; next < count) {
+      PrefetchRun(from.Row(pieces[next].env, pieces[next].position), ahead.bytes);
+    }
+    const Piece piece = pieces[i];
+    const std::byte* in = from.Row(piece.env, piece.position);
+    if (piece.unwrapped_rows != rows) [[unlikely]] {
+      const int64_t unwrapped = piece.unwrapped_rows * from.row_bytes;
+      const int64_t valid = piece.valid_rows * from.row_bytes;
+      std::memcpy(out, in, unwrapped);
+      std::memcpy(out + unwrapped, from.Row(piece.env, 0), valid - unwrapped);
+      std::memset(out + valid, 0, bytes - valid);
+    } else if constexpr (kStream) {
+      StreamRun(out, in, bytes);
+    } else {
+      CopyRun(out, in, bytes);
+    }
+  }
+}
+
+// For any other output, such as a time-major one. kRowBytes is the row size if that is known when compiling, or 0.
+template <int64_t kRowBytes>
+void CopyRows(const GatherPlan::Copy copy, const Piece* pieces, int64_t count, int64_t rows, std::byte* out) {
+  // Taking this many slices a row at a time fills whole lines of a time-major output, and keeps the sources cached.
+  constexpr int64_t kGroup = 64;
+  const int64_t row_bytes = kRowBytes != 0 ? kRowBytes : copy.from.row_bytes;
+  for (int64_t first = 0; first < count; first += kGroup) {
+    const int64_t end = std::min(first + kGroup, count);
+    for (int64_t t = 0; t < rows; ++t) {
+      for (int64_t i = first; i < end; ++i) {
+        const Piece piece = pieces[i];
+        std::byte* to = out + i * copy.slice_stride + t * copy.step_stride;
+        if (t >= piece.valid_rows) [[unlikely]] {
+          std::memset(to, 0, row_bytes);
+          continue;
+        }
+        const int64_t position = t < piece.unwrapped_rows ? piece.position + t : t - piece.unwrapped_rows;
+        CopyRun(to, copy.from.base + piece.env * copy.from.env_stride + position * row_bytes, row_bytes);
+      }
+    }
+  }
+}
+
+void CopyBlock(const GatherPlan::Copy& copy, const Piece* pieces, int64_t count, int64_t rows, std::byte* out,
+               bool stream) {
+  constexpr int64_t kStreamRunsFrom = 4096;
+  const int64_t row_bytes = copy.from.row_bytes;
+  if (copy.step_stride == row_bytes || rows == 1) {
+    if (stream && rows * row_bytes >= kStreamRunsFrom) {
+      CopySlices<true>(copy.from, pieces, count, rows, out, copy.slice_stride);
+    } else {
+      CopySlices<false>(copy.from, pieces, count, rows, out, copy.slice_stride);
+    }
+  } else if (row_bytes == 1) {
+    CopyRows<1>(copy, pieces, count, rows, out);
+  } else if (row_bytes == 4) {
+    CopyRows<4>(copy, pieces, count, rows, out);
+  } else if (row_bytes == 8) {
+    CopyRows<8>(copy, pieces, count, rows, out);
+  } else {
+    CopyRows<0>(copy, pieces, count, rows, out);
+  }
+}
+
+}  // namespace
+
+// Copies rows [first_row, first_row + rows) of slices [begin, end).
+void GatherTile(const GatherPlan& plan, int64_t begin, int64_t end, int64_t first_row, int64_t rows, bool stream) {
+  std::array<Piece, kBlock> pieces;
+  for (; begin < end; begin += kBlock) {
+    const int64_t count = std::min(kBlock, end - begin);
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t step = plan.starts[begin + i] + first_row;
+      const int64_t position = step < plan.capacity ? step : step % plan.capacity;
+      const int64_t valid =
+          plan.valid_rows.empty() ? rows : std::clamp<int64_t>(plan.valid_rows[begin + i] - first_row, 0, rows);
+      pieces[i] = {static_cast<int32_t>(plan.envs[begin + i]), static_cast<int32_t>(position),
+                   static_cast<int32_t>(std::min(valid, plan.capacity - position)), static_cast<int32_t>(valid)};
+    }
+    for (const GatherPlan::Copy& copy : plan.copies) {
+      CopyBlock(copy, pieces.data(), count, rows, copy.out + begin * copy.slice_stride + first_row * copy.step_stride,
+                stream);
+    }
+  }
+  if (stream) hwy::FlushStream();
+}
+
+}  // namespace replayring::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace replayring {
+
+HWY_EXPORT(GatherTile);
+
+void RunGather(const GatherPlan& plan, Executor& executor) {
+  // A smaller batch is better left in the last-level cache, where its reader will look for it.
+  constexpr int64_t kStreamFrom = int64_t{16} << 20;
+  const int64_t slices = std::ssize(plan.envs);
+  if (slices == 0) return;
+  int64_t bytes = 0;
+  for (const GatherPlan::Copy& copy : plan.copies) bytes += slices * plan.length * copy.from.row_bytes;
+
+  const int64_t tasks = executor.TasksFor(bytes, slices * std::ssize(plan.copies));
+  const int64_t groups = std::min(tasks, slices);
+  const int64_t parts = std::min(tasks / groups, plan.length);  // A few long slices are cut along time too.
+  executor.Run(groups * parts, [&](int64_t task) {
+    const int64_t group = task / parts;
+    const int64_t part = task % parts;
+    const int64_t first_row = plan.length * part / parts;
+    HWY_DYNAMIC_DISPATCH(GatherTile)(plan, slices * group / groups, slices * (group + 1) / groups, first_row,
+                                     plan.length * (part + 1) / parts - first_row, bytes >= kStreamFrom);
+  });
+}
+
+}  // namespace replayring
+#endif

@@ -1,0 +1,59 @@
+// The copies between rings and batches, described without reference to episodes, samplers or transports.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "core/kernels/executor.h"
+
+namespace replayring {
+
+// One field of all rings, laid out as [env, capacity, row]. Step s lies at position s % capacity.
+struct Column {
+  std::byte* base;
+  int64_t env_stride;
+  int64_t row_bytes;
+
+  std::byte* Row(int64_t env, int64_t position) const { return base + env * env_stride + position * row_bytes; }
+};
+
+struct GatherPlan {
+  // Row t of slice b goes to out + b * slice_stride + t * step_stride.
+  struct Copy {
+    Column from;
+    std::byte* out;
+    int64_t slice_stride;
+    int64_t step_stride;
+  };
+
+  int64_t capacity = 0;
+  int64_t length = 0;
+  std::span<const int64_t> envs;
+  std::span<const int64_t> starts;
+  std::span<const int32_t> valid_rows;  // Of each slice; the rest become zeros. Empty if all rows are valid.
+  std::vector<Copy> copies;
+};
+
+struct AppendPlan {
+  struct Copy {
+    const std::byte* in;  // Contiguous rows.
+    Column to;
+  };
+  // Rows that neither wrap around nor overlap another run.
+  struct Run {
+    int32_t env;
+    int32_t position;
+    int32_t first_row;
+    int32_t rows;
+  };
+
+  std::vector<Run> runs;
+  std::vector<Copy> copies;
+};
+
+void RunGather(const GatherPlan& plan, Executor& executor);
+void RunAppend(const AppendPlan& plan, Executor& executor);
+
+}  // namespace replayring

@@ -1,0 +1,75 @@
+#include "core/leases.h"
+
+#include "core/status.h"
+#include "core/text.h"
+
+namespace replayring {
+
+absl::StatusOr<Leases::Lease*> Leases::Acquire(const LeaseRequest& request) {
+  RR_CHECK(request.writer_id != 0);
+  if (Lease* lease = Renew(request.writer_id)) return lease;
+  std::vector<int64_t> envs = request.envs;
+  if (envs.empty()) {
+    RR_ASSIGN_OR_RETURN(envs, LowestFree(request.count));
+  } else {
+    RR_RETURN_IF_ERROR(CheckFree(envs));
+  }
+  for (const int64_t env : envs) owners_[env] = request.writer_id;
+  return &(leases_[request.writer_id] = {.envs = std::move(envs), .expires = request.expires});
+}
+
+absl::StatusOr<std::vector<int64_t>> Leases::LowestFree(int64_t count) const {
+  if (count < 1 || count > std::ssize(owners_)) {
+    return InvalidArgument("a writer takes from 1 to {} environments, got {}", owners_.size(), count);
+  }
+  std::vector<int64_t> envs;
+  for (int64_t env = 0; env < std::ssize(owners_) && std::ssize(envs) < count; ++env) {
+    if (owners_[env] == 0) envs.push_back(env);
+  }
+  if (std::ssize(envs) < count) {
+    return FailedPrecondition("asked for {}, but other writers have leased all but {} of {}",
+                              Count(count, "environment"), envs.size(), owners_.size());
+  }
+  return envs;
+}
+
+absl::Status Leases::CheckFree(std::span<const int64_t> envs) const {
+  std::vector<bool> listed(owners_.size());
+  for (const int64_t env : envs) {
+    if (env < 0 || env >= std::ssize(owners_)) {
+      return InvalidArgument("environment ids run from 0 to {}, got {}", owners_.size() - 1, env);
+    }
+    if (listed[env]) return InvalidArgument("environment {} is listed twice", env);
+    listed[env] = true;
+  }
+  for (const int64_t env : envs) {
+    if (owners_[env] != 0) {
+      return FailedPrecondition("environment {} is leased to another writer, until that closes or its lease expires",
+                                env);
+    }
+  }
+  return absl::OkStatus();
+}
+
+Leases::Lease* Leases::Renew(uint64_t writer_id) {
+  const auto found = leases_.find(writer_id);
+  if (found == leases_.end()) return nullptr;
+  found->second.silent_ticks = 0;
+  return &found->second;
+}
+
+void Leases::Release(uint64_t writer_id) {
+  const auto released = leases_.extract(writer_id);
+  if (released.empty()) return;
+  for (const int64_t env : released.mapped().envs) owners_[env] = 0;
+}
+
+std::vector<uint64_t> Leases::Tick() {
+  std::vector<uint64_t> expired;
+  for (auto& [writer_id, lease] : leases_) {
+    if (lease.expires && lease.holds == 0 && ++lease.silent_ticks > kTicksToExpire) expired.push_back(writer_id);
+  }
+  return expired;
+}
+
+}  // namespace replayring

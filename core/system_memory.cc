@@ -1,0 +1,31 @@
+#include "core/system_memory.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <fstream>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_split.h"
+
+namespace replayring {
+
+int64_t SystemMemory(const std::filesystem::path& root) {
+  int64_t memory = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
+  std::ifstream memberships(root / "proc/self/cgroup");
+  for (std::string line; std::getline(memberships, line);) {
+    const std::vector<std::string> parts = absl::StrSplit(line, absl::MaxSplits(':', 2));  // id:controllers:path
+    if (parts.size() != 3 || !(parts[1].empty() || parts[1] == "memory")) continue;
+    const char* const file = parts[1].empty() ? "memory.max" : "memory.limit_in_bytes";
+    // An ancestor's limit binds too. In a container only the last one may be visible, as the mount's root.
+    for (auto group = std::filesystem::path(parts[2]).relative_path();; group = group.parent_path()) {
+      int64_t limit = 0;
+      if (std::ifstream(root / "sys/fs/cgroup" / parts[1] / group / file) >> limit) memory = std::min(memory, limit);
+      if (group.empty()) break;
+    }
+  }
+  return memory;
+}
+
+}  // namespace replayring

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+
+namespace replayring {
+
+// The most memory that this process can have: the machine's, or the lowest limit of its cgroups (v1 or v2) if that
+// is less. `root` is where /proc and /sys are found.
+int64_t SystemMemory(const std::filesystem::path& root = "/");
+
+}  // namespace replayring

@@ -1,0 +1,97 @@
+#include "core/uniform_selector.h"
+
+#include <bit>
+
+namespace replayring {
+
+UniformSelector::UniformSelector(const EpisodeIndex& index, int64_t length, Boundary boundary, int64_t draws)
+    : index_(index), length_(length) {
+  if (length == 1) boundary = Boundary::kCross;  // One row always lies in one episode.
+  const std::span<const RingExtent> rings = index.rings();
+  segments_.reserve(2 * rings.size() + 2);
+  for (int64_t env = 0; env < std::ssize(rings); ++env) {
+    const RingExtent& ring = rings[env];
+    const int64_t fitting_end = ring.head - length + 1;
+    switch (boundary) {
+      case Boundary::kCross:
+        AddRange(env, ring.oldest, fitting_end);
+        break;
+      case Boundary::kPad:
+        AddRange(env, ring.oldest, std::max(ring.open_start, fitting_end));
+        break;
+      case Boundary::kEpisode:
+        AddRange(env, ring.oldest, ring.remnant_end - length + 1);
+        AddRange(env, ring.stored_open_start(), fitting_end);
+        break;
+    }
+  }
+  if (boundary == Boundary::kEpisode) AddWholeEpisodes(draws);
+  segments_.push_back({.first_rank = eligible_, .kind = Segment::Kind::kRange});
+}
+
+void UniformSelector::Add(Segment segment, int64_t count) {
+  if (count <= 0) return;
+  segments_.push_back(segment);
+  eligible_ += count;
+}
+
+void UniformSelector::AddRange(int64_t env, int64_t begin, int64_t end) {
+  Add({.first_rank = eligible_, .kind = Segment::Kind::kRange, .env = env, .first_step = begin}, end - begin);
+}
+
+void UniformSelector::AddWholeEpisodes(int64_t draws) {
+  // Listing a bucket costs a fraction of one descent of the tree. Both ways rank the starts alike.
+  constexpr int64_t kBucketsPerDraw = 4;
+  const LengthBuckets& whole = index_.whole_episodes();
+  if (std::ssize(whole.buckets()) > kBucketsPerDraw * draws) {
+    Add({.first_rank = eligible_, .kind = Segment::Kind::kAllBuckets}, whole.CountStarts(length_));
+    return;
+  }
+  for (const auto& [rows, bucket] : whole.buckets()) {
+    if (rows < length_) break;
+    const int64_t each = rows - length_ + 1;
+    Add({.first_rank = eligible_, .kind = Segment::Kind::kBucket, .bucket = &bucket, .starts_per_episode = each},
+        each * std::ssize(bucket));
+  }
+}
+
+void UniformSelector::Draw(Random& random, std::span<int64_t> envs, std::span<int64_t> starts) const {
+  // A guide table: for each 2^shift ranks, the segment of the first. With more entries than segments, a draw
+  // passes less than one further segment on average.
+  const auto total = static_cast<uint64_t>(eligible_);
+  const int shift = static_cast<int>(std::bit_width(total / (4 * segments_.size())));
+  std::vector<const Segment*> guide(((total - 1) >> shift) + 1);
+  const auto advance = [](const Segment* segment, int64_t rank) {
+    while (segment[1].first_rank <= rank) ++segment;
+    return segment;
+  };
+  const Segment* covering = segments_.data();
+  for (size_t i = 0; i < guide.size(); ++i) guide[i] = covering = advance(covering, static_cast<int64_t>(i << shift));
+
+  const std::span<const RingExtent> rings = index_.rings();
+  Random local = random;  // Lets the counter stay in a register.
+  for (size_t i = 0; i < envs.size(); ++i) {
+    auto rank = static_cast<int64_t>(local.Below(total));
+    const Segment& segment = *advance(guide[rank >> shift], rank);
+    rank -= segment.first_rank;
+    if (segment.kind == Segment::Kind::kRange) {
+      envs[i] = segment.env;
+      starts[i] = segment.first_step + rank;
+      continue;
+    }
+    const LengthBuckets::Bucket* bucket = segment.bucket;
+    int64_t each = segment.starts_per_episode;
+    if (segment.kind == Segment::Kind::kAllBuckets) {
+      const LengthBuckets::Place place = index_.whole_episodes().Locate(length_, rank);
+      bucket = place.bucket;
+      each = place.length - length_ + 1;
+      rank = place.rank;
+    }
+    const LengthBuckets::Episode episode = (*bucket)[rank / each];
+    envs[i] = episode.env;
+    starts[i] = rings[episode.env].Widen(episode.start) + rank % each;
+  }
+  random = local;
+}
+
+}  // namespace replayring

@@ -1,0 +1,48 @@
+// Exact uniform selection of slice starts.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "core/episode_index.h"
+#include "core/random.h"
+#include "replayring/table.h"
+
+namespace replayring {
+
+// Numbers the eligible starts from 0, so that a uniform rank is a uniform start. Making one takes
+// O(num_envs + draws + log capacity), and each draw O(log capacity) at most. It is valid until the index changes.
+class UniformSelector {
+ public:
+  // `draws` is how many starts will be drawn. It affects only the speed.
+  UniformSelector(const EpisodeIndex& index, int64_t length, Boundary boundary, int64_t draws);
+
+  int64_t eligible() const { return eligible_; }
+
+  // Fills `envs` and `starts` with independent draws. Needs eligible() > 0.
+  void Draw(Random& random, std::span<int64_t> envs, std::span<int64_t> starts) const;
+
+ private:
+  // Starts with consecutive ranks: a range of one ring's steps, one bucket of episodes, or all buckets.
+  struct Segment {
+    enum class Kind : uint8_t { kRange, kBucket, kAllBuckets };
+    int64_t first_rank;
+    Kind kind;
+    int64_t env = 0;  // kRange
+    int64_t first_step = 0;
+    const LengthBuckets::Bucket* bucket = nullptr;  // kBucket
+    int64_t starts_per_episode = 0;
+  };
+
+  void Add(Segment segment, int64_t count);
+  void AddRange(int64_t env, int64_t begin, int64_t end);
+  void AddWholeEpisodes(int64_t draws);
+
+  const EpisodeIndex& index_;
+  int64_t length_;
+  int64_t eligible_ = 0;
+  std::vector<Segment> segments_;  // None is empty, but for a sentinel at the end.
+};
+
+}  // namespace replayring

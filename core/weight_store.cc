@@ -1,0 +1,103 @@
+#include "core/weight_store.h"
+
+#include <algorithm>
+
+#include "core/kernels/cpu/convert.h"
+#include "core/schema.h"
+#include "core/sizes.h"
+#include "core/status.h"
+#include "core/text.h"
+
+namespace replayring {
+namespace {
+
+constexpr size_t kRememberedRequests = 64;
+// Charged for each array on top of its data, for its name, shape and padding.
+constexpr int64_t kArrayOverhead = 1024;
+
+}  // namespace
+
+absl::Status CheckWeights(std::string_view name, const Arrays& arrays) {
+  RR_RETURN_IF_ERROR(CheckName("weights", name));
+  const std::string label = "weights " + Quote(name);
+  if (arrays.empty() || std::ssize(arrays) > kMaxWeightArrays) {
+    return InvalidArgument("{}: expected from 1 to {} arrays, got {}", label, kMaxWeightArrays, arrays.size());
+  }
+  std::vector<std::string_view> names;
+  names.reserve(arrays.size());
+  for (const auto& [array_name, array] : arrays) {
+    if (std::ssize(array.shape()) > kMaxRank) {
+      return InvalidArgument("{}: array {} must have at most {} axes, got {}", label, Quote(array_name), kMaxRank,
+                             FormatType(array));
+    }
+    names.emplace_back(array_name);
+  }
+  return Within(label, CheckLeafNames("array", std::move(names)));
+}
+
+absl::StatusOr<Arrays> CloneArrays(const Arrays& arrays, Allocator allocate) {
+  std::vector<ArrayType> types;
+  types.reserve(arrays.size());
+  for (const auto& [name, array] : arrays) types.push_back({array.dtype(), array.shape()});
+  RR_ASSIGN_OR_RETURN(std::vector<Array> copies, AllocateArrays(types, allocate));
+  Arrays clone;
+  for (size_t i = 0; i < arrays.size(); ++i) {
+    RR_RETURN_IF_ERROR(CopyArray(arrays.item(i).second, copies[i]));
+    clone.Add(arrays.item(i).first, std::move(copies[i]));
+  }
+  return clone;
+}
+
+absl::StatusOr<int64_t> WeightStore::Publish(std::string_view name, Arrays arrays, uint64_t request_id) {
+  RR_RETURN_IF_ERROR(CheckWeights(name, arrays));
+  int64_t bytes = 0;
+  for (const auto& [array_name, array] : arrays) bytes = SizeSum(bytes, array.size_bytes() + kArrayOverhead);
+
+  const MutexLock lock(mutex_);
+  RR_RETURN_IF_ERROR(closed_);
+  const auto existing = entries_.find(name);
+  if (existing != entries_.end() && request_id != 0) {
+    const std::deque<uint64_t>& ids = existing->second.request_ids;
+    if (const auto seen = std::ranges::find(ids, request_id); seen != ids.end()) {
+      return existing->second.newest.version - (seen - ids.begin());
+    }
+  }
+  absl::StatusOr<Reservation> reservation =
+      budget_->ReserveStorage(bytes, existing != entries_.end() ? existing->second.bytes : 0);
+  if (!reservation.ok()) return Within("weights " + Quote(name), reservation.status());
+
+  Entry& entry = entries_[std::string(name)];
+  entry.newest = {entry.newest.version + 1, std::move(arrays)};
+  entry.bytes = bytes;
+  entry.reservation = *std::move(reservation);
+  entry.request_ids.push_front(request_id);
+  if (entry.request_ids.size() > kRememberedRequests) entry.request_ids.pop_back();
+  published_.NotifyAll();
+  return entry.newest.version;
+}
+
+absl::StatusOr<WeightSet> WeightStore::Fetch(std::string_view name, int64_t newer_than, Wait& wait) {
+  RR_RETURN_IF_ERROR(CheckName("weights", name));
+  if (newer_than < 0) return InvalidArgument("newer_than must be 0 or more, got {}", newer_than);
+  const MutexLock lock(mutex_);
+  for (;;) {
+    RR_RETURN_IF_ERROR(closed_);
+    const auto entry = entries_.find(name);
+    const int64_t version = entry != entries_.end() ? entry->second.newest.version : 0;
+    if (version > newer_than) return entry->second.newest;
+    RR_RETURN_IF_ERROR(wait.Block(mutex_, published_, [&] {
+      if (version == 0) return Obstacle{fmt::format("weights {}: nothing has been published yet", Quote(name))};
+      return Obstacle{
+          fmt::format("weights {}: no version above {} yet (the newest is {})", Quote(name), newer_than, version)};
+    }));
+  }
+}
+
+void WeightStore::Close(const absl::Status& reason) {
+  const MutexLock lock(mutex_);
+  closed_ = reason;
+  entries_.clear();
+  published_.NotifyAll();
+}
+
+}  // namespace replayring

@@ -1,0 +1,59 @@
+// The newest version of each published set of arrays.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "core/buffer_pool.h"
+#include "core/memory_budget.h"
+#include "core/mutex.h"
+#include "core/wait.h"
+#include "replayring/array.h"
+
+namespace replayring {
+
+// Never changed once it is published, so a reader cannot see half of two versions.
+struct WeightSet {
+  int64_t version = 0;
+  Arrays arrays;
+};
+
+absl::Status CheckWeights(std::string_view name, const Arrays& arrays);
+
+// Contiguous copies of `arrays`, in one allocation.
+absl::StatusOr<Arrays> CloneArrays(const Arrays& arrays, Allocator allocate);
+
+// Thread-safe.
+class WeightStore {
+ public:
+  explicit WeightStore(std::shared_ptr<MemoryBudget> budget) : budget_(std::move(budget)) {}
+
+  // Keeps `arrays`, which must own their memory, and returns their version. A retry that brings the `request_id` of
+  // a recent call gets that call's version and changes nothing. 0 is no id.
+  absl::StatusOr<int64_t> Publish(std::string_view name, Arrays arrays, uint64_t request_id);
+  absl::StatusOr<WeightSet> Fetch(std::string_view name, int64_t newer_than, Wait& wait);
+
+  // Frees everything, and fails all present and future requests with `reason`.
+  void Close(const absl::Status& reason);
+
+ private:
+  struct Entry {
+    WeightSet newest;
+    int64_t bytes = 0;
+    Reservation reservation;
+    std::deque<uint64_t> request_ids;  // Of the latest versions, newest first.
+  };
+
+  const std::shared_ptr<MemoryBudget> budget_;
+  Mutex mutex_;
+  CondVar published_;
+  absl::Status closed_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::string, Entry, std::less<>> entries_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace replayring

@@ -1,0 +1,48 @@
+# Everything that ./run needs to build, test and lint. Versions are pinned here and not in a lock file of URLs,
+# which would tie the project to one mirror.
+name: replayring
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  # Toolchain
+  - cxx-compiler=2.0
+  - gxx=15
+  - cmake=4
+  - ninja=1
+  - ccache=4
+  # C++ libraries
+  - libgrpc=1.83
+  - tbb-devel=2023
+  - libhwy=1.4
+  - spdlog=1.17
+  - cli11=2
+  - yaml-cpp=0.8
+  - libtorch=2.13
+  # Python: the oldest supported version
+  - python=3.11
+  - nanobind=2.12
+  - numpy=2
+  - ml_dtypes=0.5
+  - pytorch-cpu=2.13
+  - gymnasium=1.2
+  - matplotlib-base=3
+  # Tests and benchmarks
+  - gtest=1.17
+  - gmock=1.17
+  - pytest=9
+  - pytest-timeout=2
+  - hypothesis=6
+  - grpcio=1.83
+  - protobuf=7
+  - grpcurl=1
+  # Linters
+  - clang-22=22  # The compiler headers that clang-tidy needs.
+  - clang-format=22
+  - clang-tools=22
+  - ruff=0.16
+  - mypy=2
+  # conda-forge's JAX needs another Abseil than this gRPC does.
+  - pip
+  - pip:
+      - jax==0.10.*

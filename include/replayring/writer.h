@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "replayring/array.h"
+#include "replayring/timeout.h"
+
+namespace replayring {
+
+// One value for all rows of a call, or a bool array with a value for each.
+using Flag = std::variant<bool, Array>;
+
+struct AppendOptions {
+  Flag is_last = false;      // The row holds an episode's final observation.
+  Flag is_terminal = false;  // That episode terminated, rather than ran out of time. Needs `is_last`.
+  std::optional<std::vector<int64_t>> envs = {};  // Table ids, in the order of the rows. Default: Writer::envs().
+  std::optional<Array> mask = {};                 // bool [E]; false skips the row.
+  Timeout timeout = {};
+};
+
+struct ExtendOptions {
+  Flag is_last = false;
+  Flag is_terminal = false;
+  std::optional<std::vector<int64_t>> envs = {};
+  Timeout timeout = {};
+};
+
+struct EndEpisodeOptions {
+  Flag is_terminal = false;
+  std::optional<std::vector<int64_t>> envs = {};
+  std::optional<Array> mask = {};
+  Timeout timeout = {};
+};
+
+// Appends steps to the environments that it has leased. Thread-safe.
+//
+// Inputs may have any strides. They are converted between float widths, between integer types if every value
+// fits, and from bools and integers to floats. A call that fails has stored nothing. A call may return once its
+// steps are buffered, and the caller may then reuse its arrays.
+class Writer {
+ public:
+  class Impl;
+  explicit Writer(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
+  Writer(Writer&&) = default;
+  Writer& operator=(Writer&&) = default;
+  // Closes the writer, waiting a few seconds at most, and logs a failure. Call Close() to see it.
+  ~Writer() = default;
+
+  const std::vector<int64_t>& envs() const;
+
+  // One step for each environment: arrays are [E, ...].
+  absl::Status Append(const Arrays& step, const AppendOptions& options = {});
+  // T steps for each environment: arrays are [E, T, ...].
+  absl::Status Extend(const Arrays& steps, const ExtendOptions& options = {});
+  // Appends a row with `is_last` set. Fields that are not given are zeros.
+  absl::Status EndEpisode(const Arrays& final_step, const EndEpisodeOptions& options = {});
+
+  // Returns once everything appended so far can be sampled.
+  absl::Status Flush(Timeout timeout = {});
+  // Flushes and releases the lease, which marks open episodes as interrupted. If the flush fails, the lease is
+  // released all the same and the error counts the unsent steps. A second call does nothing.
+  absl::Status Close(Timeout timeout = {});
+
+ private:
+  std::shared_ptr<Impl> impl_;
+};
+
+}  // namespace replayring

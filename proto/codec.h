@@ -1,0 +1,39 @@
+// Between core's types and the service's messages. Decoding trusts nothing.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/query.h"
+#include "core/steps.h"
+#include "proto/message_stream.h"
+#include "replayring/table.h"
+#include "replayring/v1/replay.pb.h"
+
+namespace replayring {
+
+using ArrayMessages = google::protobuf::RepeatedPtrField<v1::Array>;
+
+void EncodeTable(const Table& table, v1::Table& message);
+absl::StatusOr<Table> DecodeTable(const v1::Table& message);
+
+// Encoding describes the arrays, which must be contiguous and own their memory, and adds their bytes to `payload`.
+// Decoded arrays share the memory of `payload`.
+void EncodeArrays(const Arrays& arrays, ArrayMessages& messages, Payload& payload);
+absl::StatusOr<Arrays> DecodeArrays(const ArrayMessages& messages, const WholePayload& payload);
+
+void EncodeSteps(const Steps& steps, v1::AppendRequest& message, Payload& payload);
+// Fills in the defaults of `message`, which the result refers to.
+absl::StatusOr<Steps> DecodeSteps(v1::AppendRequest& message, const WholePayload& payload);
+
+void EncodeQuery(const Query& query, v1::Query& message);
+// The result refers to `message`.
+absl::StatusOr<Query> DecodeQuery(const v1::Query& message);
+
+void EncodeBatch(const BatchData& batch, v1::Batch& message, Payload& payload);
+// Also checks that the batch has the shape that `query` asked for.
+absl::StatusOr<BatchData> DecodeBatch(const v1::Batch& message, const WholePayload& payload, const Query& query);
+
+}  // namespace replayring

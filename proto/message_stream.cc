@@ -1,0 +1,36 @@
+#include "proto/message_stream.h"
+
+#include "core/sizes.h"
+#include "core/status.h"
+
+namespace replayring {
+
+absl::Status WriteInParts(MessageStream& stream, const Header& header, const Payload& payload) {
+  // Well below the 4 MiB that a gRPC client accepts by default, and small enough that the receiver copies one part
+  // out of its cache while the next is on its way.
+  constexpr int64_t kPartBytes = int64_t{1} << 20;
+  RR_RETURN_IF_ERROR(stream.Write(&header, payload.Slice(0, kPartBytes)));
+  for (int64_t sent = kPartBytes; sent < payload.size(); sent += kPartBytes) {
+    RR_RETURN_IF_ERROR(stream.Write(nullptr, payload.Slice(sent, kPartBytes)));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<WholePayload> ReadRemainder(MessageStream& stream, Payload first, int64_t size, Allocator allocate) {
+  if (size == 0) size = first.size();
+  if (size < 0 || size >= kHugeSize) return InvalidArgument("payload_size cannot be {}", size);
+  RR_ASSIGN_OR_RETURN(Buffer buffer, allocate(size));
+  Payload& part = first;
+  for (int64_t received = 0;;) {
+    if (part.size() > size - received)
+      return InvalidArgument("the payload is longer than its payload_size of {}", size);
+    part.CopyTo(buffer.get() + received);
+    received += part.size();
+    if (received == size) return WholePayload{std::move(buffer), size};
+    const absl::Status status = stream.Read(nullptr, part);
+    if (absl::IsOutOfRange(status)) return InvalidArgument("the payload ended after {} of {} bytes", received, size);
+    RR_RETURN_IF_ERROR(status);
+  }
+}
+
+}  // namespace replayring

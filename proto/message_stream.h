@@ -1,0 +1,42 @@
+// One call's messages in both directions, without gRPC's headers.
+#pragma once
+
+#include <cstdint>
+
+#include "absl/status/statusor.h"
+#include "core/buffer_pool.h"
+#include "proto/payload.h"
+
+namespace google::protobuf {
+class MessageLite;
+}  // namespace google::protobuf
+
+namespace replayring {
+
+// A message without its `payload` field.
+using Header = google::protobuf::MessageLite;
+
+// Used by one thread at a time.
+class MessageStream {
+ public:
+  virtual ~MessageStream() = default;
+
+  // Sends one message: `header`, which may be null, with `payload` as its field of that name.
+  virtual absl::Status Write(const Header* header, const Payload& payload) = 0;
+  // Receives one message; `header` may be null. OutOfRange means that the other side has ended in good order.
+  virtual absl::Status Read(Header* header, Payload& payload) = 0;
+};
+
+// Sends `header`, and `payload` in as many messages as it takes.
+absl::Status WriteInParts(MessageStream& stream, const Header& header, const Payload& payload);
+
+// A payload in one piece of memory, which is aligned to a cache line.
+struct WholePayload {
+  Buffer buffer;
+  int64_t size = 0;
+};
+
+// Collects a payload of `size` bytes, of which the header's message brought `first`. A size of 0 means no more.
+absl::StatusOr<WholePayload> ReadRemainder(MessageStream& stream, Payload first, int64_t size, Allocator allocate);
+
+}  // namespace replayring

@@ -1,0 +1,24 @@
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+                OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+# The package is put together in the build folder: the module, its type stub, and links to the Python sources.
+set(package ${CMAKE_CURRENT_BINARY_DIR}/replayring)
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/replayring replayring/*)
+list(FILTER sources EXCLUDE REGEX __pycache__)
+file(MAKE_DIRECTORY ${package})
+foreach(source IN LISTS sources)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/replayring/${source} ${package}/${source} SYMBOLIC)
+endforeach()
+
+nanobind_add_module(replayring_module NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN replayring
+                    src/arrays.cc src/calls.cc src/module.cc)
+set_target_properties(replayring_module PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})
+set_target_properties(nanobind-static PROPERTIES UNITY_BUILD OFF)
+target_compile_definitions(replayring_module PRIVATE REPLAYRING_VERSION="${PROJECT_VERSION}")
+target_link_libraries(replayring_module PRIVATE replayring)
+target_link_options(replayring_module PRIVATE LINKER:--exclude-libs,ALL)
+
+nanobind_add_stub(replayring_python MODULE _core OUTPUT ${package}/_core.pyi PYTHON_PATH ${package}
+                  DEPENDS replayring_module)

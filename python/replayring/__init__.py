@@ -1,0 +1,44 @@
+"""A replay buffer for reinforcement learning, run as a service."""
+
+from replayring import _core
+from replayring._batch import Batch, Weights
+from replayring._client import Client, connect
+from replayring._errors import (
+    DataLoss,
+    Error,
+    FailedPrecondition,
+    InvalidArgument,
+    NotFound,
+    PermissionDenied,
+    ResourceExhausted,
+    Timeout,
+    Unavailable,
+)
+from replayring._server import Server
+from replayring._stream import Stream
+from replayring._table import Field, Table, TableInfo
+from replayring._writer import Writer
+
+__version__: str = _core.version
+
+__all__ = [
+    "Batch",
+    "Client",
+    "DataLoss",
+    "Error",
+    "FailedPrecondition",
+    "Field",
+    "InvalidArgument",
+    "NotFound",
+    "PermissionDenied",
+    "ResourceExhausted",
+    "Server",
+    "Stream",
+    "Table",
+    "TableInfo",
+    "Timeout",
+    "Unavailable",
+    "Weights",
+    "Writer",
+    "connect",
+]

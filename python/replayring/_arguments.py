@@ -1,0 +1,86 @@
+"""Checks of plain arguments, so that a wrong type gets a clear error. The C++ library checks the values."""
+
+import enum
+import math
+import operator
+from collections.abc import Iterable
+from typing import Any, Final, TypeAlias
+
+import numpy as np
+
+from replayring._errors import InvalidArgument
+
+
+class Default(enum.Enum):
+    """An omitted timeout. `None` cannot stand for that, because it means for ever."""
+
+    TIMEOUT = enum.auto()
+
+    def __repr__(self) -> str:
+        return "<the client's>"
+
+
+DEFAULT: Final = Default.TIMEOUT
+
+TimeoutArgument: TypeAlias = float | Default | None
+
+
+def as_int(name: str, value: Any, lowest: int = -(2**63), highest: int = 2**63 - 1) -> int:
+    if type(value) is not int:
+        whole_float = isinstance(value, float) and value.is_integer()  # People write capacity=1e6.
+        try:
+            if isinstance(value, bool):
+                raise TypeError
+            value = int(value) if whole_float else operator.index(value)
+        except TypeError:
+            raise InvalidArgument(f"{name} must be an integer, got {value!r}") from None
+    if not lowest <= value <= highest:
+        raise InvalidArgument(f"{name} must be from {lowest} to {highest}, got {value}")
+    return value  # type: ignore[no-any-return]
+
+
+def as_float(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, float | int | np.floating | np.integer):
+        raise InvalidArgument(f"{name} must be a number, got {value!r}")
+    return float(value)
+
+
+def as_bool(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise InvalidArgument(f"{name} must be True or False, got {value!r}")
+    return bool(value)
+
+
+def as_text(name: str, value: Any) -> str:
+    if not isinstance(value, str):
+        raise InvalidArgument(f"{name} must be a string, got {value!r}")
+    if not value.isascii():
+        try:
+            value.encode()
+        except UnicodeError:
+            raise InvalidArgument(f"{name} must be valid Unicode, got {value!r}") from None
+    return value
+
+
+def as_seconds(timeout: float | None) -> float:
+    return math.inf if timeout is None else as_float("timeout", timeout)
+
+
+def as_timeout(timeout: TimeoutArgument) -> float | None:
+    """In the extension module's terms, where None is the client's timeout."""
+    return None if timeout is DEFAULT else as_seconds(timeout)
+
+
+def as_seed(seed: int | None) -> int | None:
+    return None if seed is None else as_int("seed", seed, 0, 2**64 - 1)
+
+
+def as_field_names(fields: str | Iterable[str] | None) -> list[str]:
+    if fields is None:
+        return []
+    if isinstance(fields, str) or not isinstance(fields, Iterable):
+        fields = [fields]
+    names = [as_text("each of fields", name) for name in fields]
+    if not names:
+        raise InvalidArgument("fields is empty; name at least one, or pass None for all")
+    return names

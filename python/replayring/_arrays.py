@@ -1,0 +1,50 @@
+"""The inputs that the extension module cannot take as they are. It calls these functions."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+__all__ = ["Mapping", "describe_unusable", "prepare"]
+
+
+def prepare(value: Any, writable: bool) -> tuple[Any, bool] | str:
+    """Something with a buffer or DLPack, and whether it holds the bits of bfloat16s. A string says why there is none.
+
+    What is `writable` must share the memory of `value`.
+    """
+    torch = sys.modules.get("torch")  # Only a program that has imported it can have tensors.
+    if torch is not None and isinstance(value, torch.Tensor):
+        if writable and value.requires_grad:
+            return "a tensor that requires grad cannot be written to"
+        if value.layout != torch.strided or value.is_meta:
+            return f"expected a dense tensor with data, got one of layout {value.layout} on {value.device}"
+        return (value if writable else value.detach().cpu().resolve_neg()), False
+    if not isinstance(value, np.ndarray):
+        if hasattr(value, "__dlpack__"):
+            jax = sys.modules.get("jax")
+            if writable and jax is not None and isinstance(value, jax.Array):
+                return "a JAX array cannot be written to"
+            return value, False
+        if writable:
+            return f"expected a writable array, got {type(value).__name__}"
+        try:
+            value = np.asarray(value)
+        except (ValueError, TypeError, RuntimeError) as error:
+            return f"cannot make an array of this {type(value).__name__}: {error}"
+    if value.dtype.name == "bfloat16":
+        return value.view(np.uint16), True
+    if not value.dtype.isnative and not writable:
+        return value.astype(value.dtype.newbyteorder("=")), False
+    return value, False
+
+
+def describe_unusable(value: Any, writable: bool) -> str:
+    """Why what `prepare` returned could not be used."""
+    found = f"{type(value).__name__} of dtype {getattr(value, 'dtype', 'unknown')}"
+    if writable and isinstance(value, np.ndarray) and not value.flags.writeable:
+        return "the array is read-only"
+    if str(getattr(value, "device", "cpu")) != "cpu":
+        found += f" on {value.device}"
+    return f"expected a CPU array of bools, of integers up to 64 bits or of floats, got {found}"

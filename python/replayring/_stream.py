@@ -1,0 +1,38 @@
+"""Batches drawn ahead of use."""
+
+from typing import Self
+
+from replayring import _core
+from replayring._arguments import DEFAULT, TimeoutArgument, as_timeout
+from replayring._batch import Batch
+
+
+class Stream:
+    """An endless iterator of batches, from `Client.stream`. Thread-safe, and a context manager.
+
+    It survives `Timeout`, `Unavailable` and Ctrl-C, and skips no batch because of them. It ends when it is closed.
+    """
+
+    def __init__(self, core: _core.Stream, client: object) -> None:
+        self._stream = core
+        self._client = client  # A local client keeps its server alive.
+
+    def next(self, *, timeout: TimeoutArgument = DEFAULT) -> Batch:
+        """The next batch. An omitted timeout is the stream's."""
+        return Batch(self._stream.next(as_timeout(timeout)))
+
+    def close(self) -> None:
+        """Drops the prefetched batches, and ends the iteration in every thread."""
+        self._stream.close()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Batch:
+        return Batch(self._stream.next(None))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

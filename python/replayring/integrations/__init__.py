@@ -1,0 +1,1 @@
+"""Adapters for other libraries. Each module needs the library that it is named after."""

@@ -1,0 +1,188 @@
+#include "python/src/arrays.h"
+
+#include <nanobind/ndarray.h>
+
+#include <array>
+#include <memory>
+#include <optional>
+
+#include "core/kernels/cpu/convert.h"
+#include "core/status.h"
+#include "core/text.h"
+#include "python/src/calls.h"
+
+namespace replayring::python {
+namespace {
+
+using Code = nb::dlpack::dtype_code;
+
+// In the order of DType.
+constexpr std::array<Code, kNumDTypes> kCodes = {Code::Bool,   Code::Int,   Code::Int,  Code::Int,  Code::Int,
+                                                 Code::UInt,   Code::UInt,  Code::UInt, Code::UInt, Code::Float,
+                                                 Code::Bfloat, Code::Float, Code::Float};
+
+std::optional<DType> FindDType(Code code, int64_t size) {
+  for (size_t i = 0; i < kCodes.size(); ++i) {
+    if (kCodes[i] == code && DTypeSize(static_cast<DType>(i)) == size) return static_cast<DType>(i);
+  }
+  return std::nullopt;
+}
+
+// `format` is in the notation of Python's struct module.
+std::optional<DType> FindDType(std::string_view format, int64_t size) {
+  if (format.size() == 2 && std::string_view("@=<").find(format[0]) != std::string_view::npos) format.remove_prefix(1);
+  if (format.size() != 1) return std::nullopt;
+  const auto among = [&](std::string_view letters) { return letters.find(format[0]) != std::string_view::npos; };
+  if (among("efd")) return FindDType(Code::Float, size);
+  if (among("bhilqn")) return FindDType(Code::Int, size);
+  if (among("BHILQN")) return FindDType(Code::UInt, size);
+  return among("?") ? FindDType(Code::Bool, size) : std::nullopt;
+}
+
+[[noreturn]] void Refuse(const Subject& subject, const std::string& problem) {
+  Check(InvalidArgument("{}: {}", subject.ToString(), problem));
+  std::abort();
+}
+
+class HeldBuffer {
+ public:
+  HeldBuffer() = default;
+  HeldBuffer(const HeldBuffer&) = delete;
+  HeldBuffer& operator=(const HeldBuffer&) = delete;
+  // The last owner of an Array that came from Python is always a binding or a Python object, so the GIL is held.
+  ~HeldBuffer() { PyBuffer_Release(&view); }
+
+  Py_buffer view{};
+};
+
+// The quick way in, for NumPy above all.
+std::optional<Array> FromBuffer(nb::handle value, Access access) {
+  if (PyObject_CheckBuffer(value.ptr()) == 0) return std::nullopt;
+  const auto held = std::make_shared<HeldBuffer>();
+  Py_buffer& view = held->view;
+  if (PyObject_GetBuffer(value.ptr(), &view, access == Access::kWrite ? PyBUF_RECORDS : PyBUF_RECORDS_RO) != 0) {
+    PyErr_Clear();
+    return std::nullopt;
+  }
+  const std::optional<DType> dtype = FindDType(view.format != nullptr ? view.format : "B", view.itemsize);
+  if (!dtype) return std::nullopt;
+  return Array(view.buf, *dtype, Shape(view.shape, view.shape + view.ndim),
+               view.strides != nullptr ? Shape(view.strides, view.strides + view.ndim) : Shape(), held);
+}
+
+template <typename... Constraints>
+std::optional<Array> FromDLPack(nb::handle value) {
+  const auto held = std::make_shared<nb::ndarray<nb::device::cpu, Constraints...>>();
+  if (!nb::try_cast(value, *held, /*convert=*/false)) return std::nullopt;
+  const auto size = static_cast<int64_t>(held->itemsize());
+  const std::optional<DType> dtype = FindDType(static_cast<Code>(held->dtype().code), size);
+  if (!dtype || held->dtype().lanes != 1 || held->dtype().bits % 8 != 0) return std::nullopt;
+  Shape shape;
+  Shape strides;
+  for (size_t axis = 0; axis < held->ndim(); ++axis) {
+    shape.push_back(static_cast<int64_t>(held->shape(axis)));
+    strides.push_back(held->stride(axis) * size);
+  }
+  return Array(const_cast<void*>(static_cast<const void*>(held->data())), *dtype, shape, strides, held);
+}
+
+nb::handle Helper(const char* name) {
+  // Never released: it would be after the interpreter has gone.
+  static const nb::handle kModule = nb::module_::import_("replayring._arrays").release();
+  return PyDict_GetItemString(PyModule_GetDict(kModule.ptr()), name);
+}
+
+bool IsMapping(nb::handle value) {
+  return PyDict_Check(value.ptr()) ||
+         (PyObject_CheckBuffer(value.ptr()) == 0 && nb::isinstance(value, Helper("Mapping")));
+}
+
+void AddLeaves(nb::handle mapping, const std::string& prefix, Access access, Subject subject, Arrays& arrays) {
+  constexpr size_t kMostPrefixBytes = 1024;  // Longer than any name: it ends a mapping that contains itself.
+  if (prefix.size() > kMostPrefixBytes) Refuse(subject, "the mappings are nested too deeply");
+  // A copy, as converting a value can run any code, and that could change the mapping.
+  const nb::list items = nb::steal<nb::list>(PyMapping_Items(mapping.ptr()));
+  if (!items.is_valid()) throw nb::python_error();
+  for (const nb::handle item : items) {
+    const nb::object key = item[0];
+    const nb::object value = item[1];
+    Py_ssize_t size = 0;
+    const char* text = PyUnicode_AsUTF8AndSize(key.ptr(), &size);
+    if (text == nullptr) {
+      PyErr_Clear();
+      Refuse(subject, fmt::format("names must be strings, got {}", nb::repr(key).c_str()));
+    }
+    std::string name = prefix;
+    name.append(text, size);
+    if (IsMapping(value)) {
+      AddLeaves(value, name + "/", access, subject, arrays);
+      continue;
+    }
+    Array array = ToArray(value, access, {subject.owner_kind, subject.owner, subject.kind, name});
+    arrays.Add(std::move(name), std::move(array));
+  }
+}
+
+}  // namespace
+
+std::string Subject::ToString() const {
+  return fmt::format("{} {}, {}{}", owner_kind, Quote(owner), kind, name.empty() ? "" : " " + Quote(name));
+}
+
+Array ToArray(nb::handle value, Access access, const Subject& subject) {
+  if (std::optional<Array> array = FromBuffer(value, access)) return *std::move(array);
+
+  const nb::object prepared = Helper("prepare")(value, access == Access::kWrite);
+  if (nb::isinstance<nb::str>(prepared)) Refuse(subject, nb::borrow<nb::str>(prepared).c_str());
+  const nb::object source = prepared[0];
+  std::optional<Array> array = FromBuffer(source, access);
+  if (!array) array = access == Access::kWrite ? FromDLPack<>(source) : FromDLPack<nb::ro>(source);
+  if (!array) Refuse(subject, nb::str(Helper("describe_unusable")(source, access == Access::kWrite)).c_str());
+  if (!nb::cast<bool>(prepared[1])) return *std::move(array);
+  return {array->bytes(), DType::kBFloat16, array->shape(), array->strides(), array->owner()};
+}
+
+Arrays ToArrays(nb::handle mapping, Access access, Subject subject) {
+  if (!IsMapping(mapping)) {
+    Check(InvalidArgument("{} {}: expected a mapping from {} names to arrays, got {}", subject.owner_kind,
+                          Quote(subject.owner), subject.kind, nb::inst_name(mapping).c_str()));
+  }
+  Arrays arrays;
+  arrays.reserve(nb::len(mapping));
+  AddLeaves(mapping, "", access, subject, arrays);
+  return arrays;
+}
+
+std::vector<int64_t> ToIntegers(nb::handle value, const Subject& subject) {
+  if (PyList_Check(value.ptr()) || PyTuple_Check(value.ptr())) {  // NumPy would turn [0, True] into integers.
+    for (const nb::handle item : value) {
+      if (!PyLong_CheckExact(item.ptr()) && ToArray(item, Access::kRead, subject).dtype() == DType::kBool) {
+        Refuse(subject, "expected integers, got a bool");
+      }
+    }
+  }
+  const Array array = ToArray(value, Access::kRead, subject);
+  if (array.rank() == 1 && array.size() == 0) return {};
+  if (array.rank() != 1 || !CanConvert(array.dtype(), DType::kInt64)) {
+    Refuse(subject, "expected a sequence of integers, got " + FormatType(array));
+  }
+  std::vector<int64_t> integers(array.size());
+  const absl::Status status = CopyArray(array, Array::Of(integers.data(), array.shape()));
+  if (!status.ok()) Refuse(subject, Message(status));
+  return integers;
+}
+
+nb::object ToNumpy(const Array& array) {
+  const DType dtype = array.dtype() == DType::kBFloat16 ? DType::kUInt16 : array.dtype();
+  const int64_t size = DTypeSize(dtype);
+  const absl::InlinedVector<size_t, 6> shape(array.shape().begin(), array.shape().end());
+  Shape strides = array.strides();
+  for (int64_t& stride : strides) stride /= size;
+  const nb::capsule owner(new std::shared_ptr<void>(array.owner()),
+                          [](void* held) noexcept { delete static_cast<std::shared_ptr<void>*>(held); });
+  const nb::dlpack::dtype type{static_cast<uint8_t>(kCodes[static_cast<size_t>(dtype)]), static_cast<uint8_t>(size * 8),
+                               1};
+  return nb::ndarray<nb::numpy>(array.bytes(), shape.size(), shape.data(), owner, strides.data(), type).cast();
+}
+
+}  // namespace replayring::python

@@ -1,0 +1,6 @@
+add_library(replayring_server STATIC grpc_endpoint.cc server.cc service.cc)
+target_link_libraries(replayring_server PUBLIC replayring_core PRIVATE replayring_proto gRPC::grpc++_reflection)
+
+add_library(replayring_config STATIC config.cc numbers.cc)
+target_link_libraries(replayring_config PUBLIC replayring_core
+                      PRIVATE $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)

@@ -1,0 +1,61 @@
+#include "server/numbers.h"
+
+#include <algorithm>
+#include <cmath>
+#include <string>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "core/status.h"
+#include "core/text.h"
+
+namespace replayring {
+namespace {
+
+constexpr double kLargestExact = 9007199254740992.0;  // 2^53
+
+}  // namespace
+
+absl::StatusOr<double> ParseNumber(std::string_view text) {
+  std::string digits(text);
+  std::erase(digits, '_');
+  double value = 0;
+  if (absl::SimpleAtod(digits, &value) && std::abs(value) <= kLargestExact) return value;
+  return InvalidArgument("expected a number such as 1000000, 1_000_000 or 1e6, got {}", Quote(text));
+}
+
+absl::StatusOr<int64_t> ParseInteger(std::string_view text) {
+  RR_ASSIGN_OR_RETURN(const double value, ParseNumber(text));
+  // In much of the world 100.000 is a hundred thousand.
+  const size_t point = text.find('.');
+  if (point != std::string_view::npos && text.substr(point) == ".000") {
+    return InvalidArgument("{} could mean {} or {}; write one of those", Quote(text), value, value * 1000);
+  }
+  if (value != std::floor(value)) return InvalidArgument("expected a whole number, got {}", Quote(text));
+  return static_cast<int64_t>(value);
+}
+
+absl::StatusOr<int64_t> ParseSize(std::string_view text) {
+  const std::string lower = absl::AsciiStrToLower(std::string(text));
+  const size_t unit_at = std::min(lower.find_first_of("bkmgt"), lower.size());
+  const std::string unit(absl::StripAsciiWhitespace(lower.substr(unit_at)));
+  const absl::StatusOr<double> number = ParseNumber(lower.substr(0, unit_at));
+
+  double scale = unit.empty() || unit == "b" ? 1 : 0;
+  if (scale == 0 && unit[0] != 'b') {
+    const auto power = static_cast<double>(std::string_view("kmgt").find(unit[0]) + 1);
+    const std::string suffix = unit.substr(1);
+    if (suffix == "i" || suffix == "ib") scale = std::pow(1024, power);
+    if (suffix == "b") scale = std::pow(1000, power);
+    if (suffix.empty() && number.ok()) {  // Docker reads 4G in 1024s, and Kubernetes in thousands.
+      return InvalidArgument("{0} could mean {1}{2}iB or {1}{2}B; write one of those", Quote(text), *number,
+                             absl::ascii_toupper(unit[0]));
+    }
+  }
+  if (!number.ok() || *number * scale < 1 || *number * scale > kLargestExact) {
+    return InvalidArgument("expected a size such as 512MiB, 4GiB or 10GB, got {}", Quote(text));
+  }
+  return static_cast<int64_t>(*number * scale);
+}
+
+}  // namespace replayring

@@ -1,0 +1,18 @@
+// Numbers as people type them in a config file or a flag.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace replayring {
+
+// Such as 2.5, 1_000 or 1e6.
+absl::StatusOr<double> ParseNumber(std::string_view text);
+// The same forms, if the value is whole.
+absl::StatusOr<int64_t> ParseInteger(std::string_view text);
+// Bytes, with an optional unit: kB, MB, GB and TB count in thousands, KiB, MiB, GiB and TiB in 1024s.
+absl::StatusOr<int64_t> ParseSize(std::string_view text);
+
+}  // namespace replayring

@@ -1,0 +1,266 @@
+#include "server/service.h"
+
+#include <array>
+
+#include "core/sizes.h"
+#include "core/status.h"
+#include "core/text.h"
+#include "proto/codec.h"
+
+namespace replayring {
+namespace {
+
+constexpr int64_t kMaxUnaryBatchBytes = int64_t{1} << 30;  // gRPC cannot send 2 GiB in one message.
+
+absl::Status ReadOnlyRequest(IncomingCall& call, Header& request, Payload& payload) {
+  const absl::Status status = call.Read(&request, payload);
+  return absl::IsOutOfRange(status) ? InvalidArgument("the call ended without a request") : status;
+}
+
+// Memory that counts against the budget for as long as the request, or gRPC, holds it.
+absl::StatusOr<Buffer> AllocateInTransit(Database& database, int64_t bytes) {
+  // gRPC buffers as much for any call, and a learner's huge batch must not get an ordinary append refused.
+  constexpr int64_t kUncountedBytes = int64_t{4} << 20;
+  if (bytes <= kUncountedBytes) return database.pool().Acquire(bytes);
+  RR_ASSIGN_OR_RETURN(Reservation reservation, database.budget().ReserveTransit(bytes));
+  RR_ASSIGN_OR_RETURN(Buffer buffer, database.pool().Acquire(bytes));
+  std::byte* const start = buffer.get();
+  return Buffer(std::make_shared<std::pair<Reservation, Buffer>>(std::move(reservation), std::move(buffer)), start);
+}
+
+// A wait that ends with the call. `report` hears what it waits for at first, and then of changes once a second.
+template <typename Request>
+absl::StatusOr<Wait> WaitFor(const Request& request, IncomingCall& call,
+                             std::function<void(const std::string&)> report) {
+  const double seconds = request.has_timeout_seconds() ? request.timeout_seconds() : Wait::kEndless;
+  RR_RETURN_IF_ERROR(CheckTimeout(seconds));
+  Wait::Hooks hooks{.cancelled = [&call] { return call.cancelled() ? absl::CancelledError() : absl::OkStatus(); }};
+  if (report) {
+    hooks.report = [report = std::move(report), last = std::string(),
+                    next = Clock::time_point()](const Obstacle& obstacle) mutable {
+      if (obstacle.reason == last || Clock::now() < next) return;
+      last = obstacle.reason;
+      next = Clock::now() + std::chrono::seconds(1);
+      report(last);
+    };
+  }
+  return Wait(std::min(seconds, Wait::kEndless), std::move(hooks));
+}
+
+template <typename Response>
+std::function<void(const std::string&)> NoticesTo(IncomingCall& call) {
+  return [&call](const std::string& reason) {
+    Response notice;
+    notice.set_waiting(reason);
+    call.Write(&notice, {}).IgnoreError();  // A broken call shows as cancelled at the next tick.
+  };
+}
+
+// Adapts a function of one request and one response, neither with a payload.
+template <typename Request, typename Response, absl::Status (*kAnswer)(Database&, const Request&, Response&)>
+absl::Status Unary(Database& database, IncomingCall& call) {
+  Request request;
+  Response response;
+  Payload unused;
+  RR_RETURN_IF_ERROR(ReadOnlyRequest(call, request, unused));
+  RR_RETURN_IF_ERROR(kAnswer(database, request, response));
+  return call.Write(&response, {});
+}
+
+// Adapts a function that answers one request of a stream.
+template <typename Request, absl::Status (*kAnswer)(Database&, IncomingCall&, Request&, Payload)>
+absl::Status EachRequest(Database& database, IncomingCall& call) {
+  for (Request request;;) {
+    Payload payload;
+    const absl::Status status = call.Read(&request, payload);
+    if (!status.ok()) return absl::IsOutOfRange(status) ? absl::OkStatus() : status;
+    RR_RETURN_IF_ERROR(kAnswer(database, call, request, std::move(payload)));
+  }
+}
+
+absl::Status CreateTable(Database& database, const v1::CreateTableRequest& request,
+                         v1::CreateTableResponse& /*unused*/) {
+  RR_ASSIGN_OR_RETURN(const Table table, DecodeTable(request.table()));
+  return database.CreateTable(table);
+}
+
+absl::Status DeleteTable(Database& database, const v1::DeleteTableRequest& request,
+                         v1::DeleteTableResponse& /*unused*/) {
+  return database.DeleteTable(request.table());
+}
+
+absl::Status ClearTable(Database& database, const v1::ClearTableRequest& request, v1::ClearTableResponse& /*unused*/) {
+  RR_ASSIGN_OR_RETURN(const auto store, database.Find(request.table()));
+  store->Clear();
+  return absl::OkStatus();
+}
+
+absl::Status ListTables(Database& database, const v1::ListTablesRequest& /*unused*/, v1::ListTablesResponse& response) {
+  RR_ASSIGN_OR_RETURN(const std::vector<std::string> names, database.TableNames());
+  for (const std::string& name : names) response.add_tables(name);
+  return absl::OkStatus();
+}
+
+absl::Status GetTable(Database& database, const v1::GetTableRequest& request, v1::GetTableResponse& response) {
+  RR_ASSIGN_OR_RETURN(const auto store, database.Find(request.table()));
+  const TableInfo info = store->Info();
+  EncodeTable(info.table, *response.mutable_table());
+  response.set_steps(info.steps);
+  response.set_appended(info.appended);
+  response.set_sampled(info.sampled);
+  response.set_writers(info.writers);
+  return absl::OkStatus();
+}
+
+absl::Status OpenWriter(Database& database, const v1::OpenWriterRequest& request, v1::OpenWriterResponse& response) {
+  RR_ASSIGN_OR_RETURN(const auto store, database.Find(request.table()));
+  const LeaseRequest wanted{.writer_id = request.writer_id() != 0 ? request.writer_id() : RandomId(),
+                            .count = request.count(),
+                            .envs = {request.envs().begin(), request.envs().end()}};
+  RR_ASSIGN_OR_RETURN(const LeaseState lease,
+                      store->OpenLease(wanted, /*existing_only=*/request.resume_run_id() == database.run_id()));
+  response.set_writer_id(wanted.writer_id);
+  EncodeTable(store->table(), *response.mutable_table());
+  response.mutable_envs()->Add(lease.envs.begin(), lease.envs.end());
+  response.set_sequence(lease.sequence);
+  response.set_run_id(database.run_id());
+  response.set_lease_timeout_seconds(database.lease_timeout());
+  return absl::OkStatus();
+}
+
+absl::Status CloseWriter(Database& database, const v1::CloseWriterRequest& request,
+                         v1::CloseWriterResponse& /*unused*/) {
+  RR_ASSIGN_OR_RETURN(const auto store, database.Find(request.table()));
+  store->CloseLease(request.writer_id());
+  return absl::OkStatus();
+}
+
+// Renews a lease with every message, so that it outlasts a long payload on a slow link.
+class RenewingStream final : public MessageStream {
+ public:
+  RenewingStream(MessageStream& stream, TableStore& store, uint64_t writer_id)
+      : stream_(stream), store_(store), writer_id_(writer_id) {}
+
+  absl::Status Write(const Header* header, const Payload& payload) override { return stream_.Write(header, payload); }
+  absl::Status Read(Header* header, Payload& payload) override {
+    RR_RETURN_IF_ERROR(store_.RenewLease(writer_id_).status());
+    return stream_.Read(header, payload);
+  }
+
+ private:
+  MessageStream& stream_;
+  TableStore& store_;
+  uint64_t writer_id_;
+};
+
+absl::Status Append(Database& database, IncomingCall& call, v1::AppendRequest& request, Payload first) {
+  RR_ASSIGN_OR_RETURN(const auto store, database.Find(request.table()));
+  v1::AppendResponse response;
+  if (request.sequence() == 0) {
+    if (!request.envs().empty() || !request.fields().empty()) return InvalidArgument("appends are numbered from 1");
+    RR_ASSIGN_OR_RETURN(const uint64_t stored, store->RenewLease(request.writer_id()));
+    response.set_sequence(stored);
+  } else {
+    RenewingStream rest(call, *store, request.writer_id());
+    RR_ASSIGN_OR_RETURN(const WholePayload payload,
+                        ReadRemainder(rest, std::move(first), request.payload_size(),
+                                      [&](int64_t bytes) { return AllocateInTransit(database, bytes); }));
+    RR_ASSIGN_OR_RETURN(const Steps steps, DecodeSteps(request, payload));
+    RR_RETURN_IF_ERROR(store->Append(request.writer_id(), request.sequence(), steps));
+    response.set_sequence(request.sequence());
+  }
+  return call.Write(&response, {});
+}
+
+absl::Status Gather(Database& database, const v1::Query& message, Wait wait, int64_t most_bytes, v1::Batch& batch,
+                    Payload& payload) {
+  RR_ASSIGN_OR_RETURN(const Query query, DecodeQuery(message));
+  RR_ASSIGN_OR_RETURN(const auto store, database.Find(query.table));
+  const auto allocate = [&](int64_t bytes) -> absl::StatusOr<Buffer> {
+    if (bytes <= most_bytes) return AllocateInTransit(database, bytes);
+    return ResourceExhausted("a batch of {} is too large for one message; use StreamSample", FormatBytes(bytes));
+  };
+  RR_ASSIGN_OR_RETURN(const BatchData data, store->Sample(query, {}, allocate, wait));
+  EncodeBatch(data, batch, payload);
+  return absl::OkStatus();
+}
+
+absl::Status Sample(Database& database, IncomingCall& call) {
+  v1::SampleRequest request;
+  v1::SampleResponse response;
+  Payload unused;
+  Payload payload;
+  RR_RETURN_IF_ERROR(ReadOnlyRequest(call, request, unused));
+  RR_ASSIGN_OR_RETURN(Wait wait, WaitFor(request.query(), call, nullptr));
+  RR_RETURN_IF_ERROR(
+      Gather(database, request.query(), std::move(wait), kMaxUnaryBatchBytes, *response.mutable_batch(), payload));
+  return call.Write(&response, payload);
+}
+
+absl::Status StreamSample(Database& database, IncomingCall& call, v1::StreamSampleRequest& request, Payload payload) {
+  v1::StreamSampleResponse response;
+  payload = {};
+  RR_ASSIGN_OR_RETURN(Wait wait, WaitFor(request.query(), call, NoticesTo<v1::StreamSampleResponse>(call)));
+  RR_RETURN_IF_ERROR(Gather(database, request.query(), std::move(wait), kHugeSize, *response.mutable_batch(), payload));
+  response.set_payload_size(payload.size());
+  return WriteInParts(call, response, payload);
+}
+
+absl::Status Publish(Database& database, IncomingCall& call) {
+  v1::PublishRequest request;
+  Payload first;
+  RR_RETURN_IF_ERROR(ReadOnlyRequest(call, request, first));
+  Reservation in_transit;  // Until the weights count as stored.
+  const auto allocate = [&](int64_t bytes) -> absl::StatusOr<Buffer> {
+    RR_ASSIGN_OR_RETURN(in_transit, database.budget().ReserveTransit(bytes));
+    return database.pool().Acquire(bytes);
+  };
+  RR_ASSIGN_OR_RETURN(const WholePayload payload,
+                      ReadRemainder(call, std::move(first), request.payload_size(), allocate));
+  RR_ASSIGN_OR_RETURN(Arrays arrays, DecodeArrays(request.arrays(), payload));
+  int64_t used = 0;
+  for (const auto& [name, array] : arrays) used += array.size_bytes() + kCacheLine;
+  if (payload.size > used) {  // Only the arrays are charged to the budget, but the whole payload would be kept.
+    return InvalidArgument("the payload has {} bytes, far more than its arrays need", payload.size);
+  }
+  RR_ASSIGN_OR_RETURN(const int64_t version,
+                      database.weights().Publish(request.name(), std::move(arrays), request.request_id()));
+  v1::PublishResponse response;
+  response.set_version(version);
+  return call.Write(&response, {});
+}
+
+absl::Status Fetch(Database& database, IncomingCall& call) {
+  v1::FetchRequest request;
+  Payload unused;
+  RR_RETURN_IF_ERROR(ReadOnlyRequest(call, request, unused));
+  RR_ASSIGN_OR_RETURN(Wait wait, WaitFor(request, call, NoticesTo<v1::FetchResponse>(call)));
+  RR_ASSIGN_OR_RETURN(const WeightSet weights, database.weights().Fetch(request.name(), request.newer_than(), wait));
+  v1::FetchResponse response;
+  Payload payload;
+  response.set_version(weights.version);
+  EncodeArrays(weights.arrays, *response.mutable_arrays(), payload);
+  response.set_payload_size(payload.size());
+  return WriteInParts(call, response, payload);
+}
+
+constexpr auto kMethods = std::to_array<Method>({
+    {"CreateTable", Unary<v1::CreateTableRequest, v1::CreateTableResponse, CreateTable>},
+    {"DeleteTable", Unary<v1::DeleteTableRequest, v1::DeleteTableResponse, DeleteTable>},
+    {"ClearTable", Unary<v1::ClearTableRequest, v1::ClearTableResponse, ClearTable>},
+    {"ListTables", Unary<v1::ListTablesRequest, v1::ListTablesResponse, ListTables>},
+    {"GetTable", Unary<v1::GetTableRequest, v1::GetTableResponse, GetTable>},
+    {"OpenWriter", Unary<v1::OpenWriterRequest, v1::OpenWriterResponse, OpenWriter>},
+    {"Append", EachRequest<v1::AppendRequest, Append>},
+    {"CloseWriter", Unary<v1::CloseWriterRequest, v1::CloseWriterResponse, CloseWriter>},
+    {"Sample", Sample},
+    {"StreamSample", EachRequest<v1::StreamSampleRequest, StreamSample>},
+    {"Publish", Publish},
+    {"Fetch", Fetch},
+});
+
+}  // namespace
+
+std::span<const Method> ServiceMethods() { return kMethods; }
+
+}  // namespace replayring
