@@ -1,0 +1,83 @@
+"""Fixtures for every test. Whatever one of them starts, it also ends."""
+
+import contextlib
+
+import pytest
+
+import replayring as rr
+from processes import ServeProcess, start_python
+from proxy import Proxy
+from waiting import PATIENCE
+
+TRANSPORTS = ["local", "grpc"]
+REMOTE_TRANSPORTS = [transport for transport in TRANSPORTS if transport != "local"]
+
+
+@pytest.fixture
+def cleanup():
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture(params=TRANSPORTS)
+def transport(request):
+    return request.param
+
+
+@pytest.fixture(params=REMOTE_TRANSPORTS)
+def remote_transport(request):
+    return request.param
+
+
+@pytest.fixture
+def server():
+    """An empty server in this process."""
+    with rr.Server() as server:
+        yield server
+
+
+@pytest.fixture
+def connect(cleanup):
+    """Makes clients of anything with an `address`. The local transport needs an `rr.Server`."""
+
+    def close(client):
+        # A test may have stopped the server first.
+        with contextlib.suppress(rr.Error):
+            client.close(timeout=0)
+
+    def connect(server, transport, timeout=PATIENCE):
+        if transport == "local":
+            client = server.client(timeout=timeout)
+        else:
+            client = rr.connect(server.address, transport=transport, timeout=timeout)
+        cleanup.callback(close, client)
+        assert client.transport == transport
+        return client
+
+    return connect
+
+
+@pytest.fixture
+def client(server, connect, transport):
+    """A client of `server`, on each transport in turn."""
+    with connect(server, transport) as client:
+        yield client
+
+
+@pytest.fixture
+def serve(cleanup):
+    """Starts `replayring serve` with further flags, and returns once it listens."""
+    return lambda *flags, **options: cleanup.enter_context(ServeProcess(*flags, **options))
+
+
+@pytest.fixture
+def python(cleanup):
+    """Starts a script in an interpreter of its own."""
+    return lambda *arguments, **options: cleanup.enter_context(start_python(*arguments, **options))
+
+
+@pytest.fixture
+def proxy(server):
+    """A TCP proxy in front of `server`."""
+    with Proxy(server.address) as proxy:
+        yield proxy
