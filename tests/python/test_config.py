@@ -1,0 +1,136 @@
+"""The YAML file of `replayring serve`."""
+
+import pytest
+
+import replayring as rr
+from processes import run
+from proxy import reserved_address
+from tables import table
+
+CONFIG = """\
+# Für den Roboter.
+memory_limit: 4GiB
+tables:
+  - name: répétition
+    num_envs: 2
+    capacity: 1000000
+    min_steps: 10
+    fields:
+      obs:
+        pixels: {dtype: uint8, shape: [2, 3]}
+      reward: float32
+"""
+
+FIELDS = {"obs": {"pixels": rr.Field("uint8", (2, 3))}, "reward": rr.Field("float32")}
+TABLE = table(FIELDS, name="répétition", num_envs=2, capacity=1_000_000, min_steps=10)
+
+FORMS = {
+    "plain": CONFIG.encode(),
+    "CRLF": CONFIG.replace("\n", "\r\n").encode(),
+    "no final newline": CONFIG.rstrip().encode(),
+    "trailing spaces": CONFIG.replace("\n", "  \n").encode(),
+    "BOM": CONFIG.encode("utf-8-sig"),
+    "UTF-16 LE": ("\ufeff" + CONFIG.replace("\n", "\r\n")).encode("utf-16-le"),
+    "UTF-16 BE": ("\ufeff" + CONFIG).encode("utf-16-be"),
+    "document markers": f"---\n{CONFIG}...\n".encode(),
+    "underscores": CONFIG.replace("1000000", "1_000_000").encode(),
+    "exponent": CONFIG.replace("1000000", "1e6").encode(),
+    "quoted number": CONFIG.replace("1000000", '"1000000"').encode(),
+    "capitals": CONFIG.replace("float32", "Float32").encode(),
+}
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save(contents):
+        path = tmp_path / "my config.yaml"
+        path.write_bytes(contents if isinstance(contents, bytes) else contents.encode())
+        return path
+
+    return save
+
+
+def refusal(path, status=2):
+    result = run("replayring", "serve", "--listen", "127.0.0.1:0", "--config", path)
+    assert (result.returncode, result.stdout) == (status, "")
+    return result.stderr
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_file_reads_the_same_however_it_was_saved(serve, connect, save, form):
+    client = connect(serve("--config", save(FORMS[form])), "grpc")
+    assert [client.info(name).table for name in client.tables()] == [TABLE]
+
+
+@pytest.mark.parametrize("text", ["", "# Nothing yet.\n", "tables:\n", "tables: []\n"])
+def test_a_file_may_have_no_tables(serve, connect, save, text):
+    assert connect(serve("--config", save(text)), "grpc").tables() == []
+
+
+def test_tables_may_share_fields_through_an_anchor(serve, connect, save):
+    text = CONFIG.replace("fields:", "fields: &fields") + "  - {name: t, num_envs: 1, capacity: 100, fields: *fields}\n"
+    assert connect(serve("--config", save(text)), "grpc").info("t").table == table(FIELDS)
+
+
+@pytest.mark.parametrize(
+    ("size", "logged"),
+    [("4GiB", "4 GiB"), ("1.5 gib", "1.5 GiB"), ("512Mi", "512 MiB"), ("1GB", "953.7 MiB"), ("1_048_576", "1 MiB")],
+)
+def test_sizes_take_units(serve, save, size, logged):
+    assert f"memory limit of {logged}" in serve("--config", save(f"memory_limit: {size}")).stderr
+
+
+def test_flags_win_over_the_file(serve, save):
+    with reserved_address() as in_file, reserved_address() as in_flag:
+        config = save(f"listen: {in_file}\nmemory_limit: 1MiB\n")
+        assert serve("--config", config, listen=None).address == in_file
+        server = serve("--config", config, "--memory-limit", "2MiB", listen=in_flag)
+        assert server.address == in_flag
+        assert "memory limit of 2 MiB" in server.stderr
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "facts"),
+    [
+        ("memory_limit", "memory-limit", ["line 2", '"memory-limit"', '"memory_limit"']),
+        ("capacity", "capcity", ["line 6", '"capcity"', '"capacity"']),
+        ("shape", "size", ["line 10", '"size"']),
+        ("min_steps", "num_envs", ["line 7", "num_envs", "twice"]),
+        ("reward", "obs", ["line 11", "obs", "twice"]),
+        ("    capacity: 1000000\n", "", ["line 4", '"capacity"']),
+        ("1000000", "", ["line 6", "capacity"]),
+        ("1000000", "1,000,000", ["line 6", '"1,000,000"']),
+        ("1000000", "100.000", ["line 6", "100 or 100000"]),
+        ("1000000", "2.5", ["line 6", "whole number"]),
+        ("1000000", "0", ["line 4", "capacity"]),
+        ("4GiB", "4G", ["line 2", "4GiB or 4GB"]),
+        ("float32", "float33", ["line 11", '"float33"', "float32"]),
+        ("[2, 3]", "6", ["line 10", "shape"]),
+        ("[2, 3]", "[2, 3", ["line 10", "not valid YAML"]),
+        ("  - name", "    name", ["line 3", "a list"]),
+        ("tables:", "---\ntables:", ["line 4", "one YAML document"]),
+    ],
+)
+def test_a_mistake_is_reported_with_its_file_and_line(save, old, new, facts):
+    message = refusal(save(CONFIG.replace(old, new)))
+    assert [fact for fact in ["my config.yaml", *facts] if fact not in message] == [], message
+
+
+@pytest.mark.parametrize("escape", [r"\e[2J", r"\r", r"\x9b2J"])
+@pytest.mark.parametrize("word", ["répétition", "reward", "float32", "capacity", "1000000", "4GiB"])
+def test_control_characters_do_not_reach_the_terminal(save, word, escape):
+    message = refusal(save(CONFIG.replace(word, f'"a{escape}b"')))
+    assert message.removesuffix("\n").isprintable(), message
+
+
+def test_a_file_in_another_encoding_is_refused_not_misread(save):
+    assert "UTF-8" in refusal(save(CONFIG.encode("latin-1")))
+
+
+def test_a_file_that_cannot_be_read_is_named(tmp_path):
+    assert 'absent.yaml": No such file' in refusal(tmp_path / "absent.yaml")
+    assert "Is a directory" in refusal(tmp_path)
+
+
+def test_a_table_above_the_memory_limit_stops_the_start(save):
+    assert "memory limit is 1 MiB" in refusal(save(CONFIG.replace("4GiB", "1MiB")), status=1)

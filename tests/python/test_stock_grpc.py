@@ -1,0 +1,249 @@
+"""A client that has nothing but the .proto file and gRPC's default settings."""
+
+import importlib
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import grpc
+import numpy as np
+import pytest
+
+from processes import run
+from waiting import PATIENCE
+
+PROTO = Path(__file__).parents[2] / "proto/replayring/v1/replay.proto"
+WIDTH = 1000
+Code = grpc.StatusCode
+
+
+@pytest.fixture(scope="module")
+def generated(tmp_path_factory):
+    """The folder of the stubs. They are made as top-level modules: `replayring.v1` would hide the package."""
+    folder = tmp_path_factory.mktemp("stubs")
+    plugin = f"--plugin=protoc-gen-grpc_python={shutil.which('grpc_python_plugin')}"
+    result = run("protoc", "-I", PROTO.parent, plugin, f"--python_out={folder}", f"--grpc_python_out={folder}", PROTO)
+    assert result.returncode == 0, result.stderr
+    sys.path.append(str(folder))
+    yield folder
+    sys.path.remove(str(folder))
+
+
+@pytest.fixture
+def pb(generated):
+    return importlib.import_module("replay_pb2")
+
+
+@pytest.fixture
+def server(serve, monkeypatch):
+    for name in ("no_proxy", "no_grpc_proxy", "NO_PROXY"):
+        monkeypatch.setenv(name, "127.0.0.1")
+    return serve()
+
+
+@pytest.fixture
+def channel(server):
+    with grpc.insecure_channel(server.address) as channel:
+        yield channel
+
+
+@pytest.fixture
+def stub(pb, channel):
+    """A server with one table, whose environment 0 is leased to writer 7."""
+    stub = importlib.import_module("replay_pb2_grpc").ReplayServiceStub(channel)
+    field = {"name": "x", "dtype": "D_TYPE_INT64", "shape": [WIDTH]}
+    table = {"name": "t", "fields": [field], "num_envs": 2, "capacity": 100}
+    stub.CreateTable(pb.CreateTableRequest(table=table), timeout=PATIENCE)
+    assert stub.OpenWriter(pb.OpenWriterRequest(table="t", writer_id=7, count=1), timeout=PATIENCE).envs == [0]
+    return stub
+
+
+def steps(*values):
+    return np.add.outer(np.array(values) * WIDTH, np.arange(WIDTH))
+
+
+def described(count=1, **changes):
+    return {"name": "x", "dtype": "D_TYPE_INT64", "shape": [count, WIDTH]} | changes
+
+
+def append_request(pb, number, *values, **changes):
+    request = {"table": "t", "writer_id": 7, "sequence": number, "envs": [0], "lengths": [len(values)]}
+    return pb.AppendRequest(
+        **request | {"fields": [described(len(values))], "payload": steps(*values).tobytes()} | changes
+    )
+
+
+def append(stub, *requests):
+    return [response.sequence for response in stub.Append(iter(requests), timeout=PATIENCE)]
+
+
+def appended(pb, stub):
+    return stub.GetTable(pb.GetTableRequest(table="t"), timeout=PATIENCE).appended
+
+
+def decode(array, payload, dtype=np.int64):
+    return np.frombuffer(payload, dtype, np.prod(array.shape), array.offset).reshape(array.shape)
+
+
+def collect(responses):
+    """The first message of an answer, and its whole payload."""
+    parts = [response for response in responses if not response.waiting]
+    payload = b"".join(part.payload for part in parts)
+    assert len(payload) == parts[0].payload_size
+    return parts[0], payload
+
+
+def status_of(call):
+    with pytest.raises(grpc.RpcError) as caught:
+        call()
+    assert caught.value.details()
+    return caught.value.code()
+
+
+def test_steps_are_appended_and_sampled(pb, stub):
+    flags = {"dtype": "D_TYPE_UINT8", "shape": [2], "offset": steps(2, 3).nbytes}
+    payload = steps(2, 3).tobytes() + bytes([0, pb.STEP_FLAG_LAST])
+    assert append(stub, append_request(pb, 1, 1), append_request(pb, 2, 2, 3, flags=flags, payload=payload)) == [1, 2]
+    query = {"table": "t", "draw": {"batch_size": 1}, "length": 3}
+    response = stub.Sample(pb.SampleRequest(query=query), timeout=PATIENCE)
+    np.testing.assert_array_equal(decode(response.batch.fields[0], response.payload), steps(1, 2, 3)[None])
+    marks = decode(response.batch.flags, response.payload, np.uint8) - pb.STEP_FLAG_STORED
+    assert marks.tolist() == [[pb.STEP_FLAG_FIRST, 0, pb.STEP_FLAG_LAST]]
+    assert decode(response.batch.probabilities, response.payload, np.float64).tolist() == [1]
+
+
+def test_a_batch_above_4_mib_is_streamed_and_is_the_one_that_the_package_gets(pb, stub, server, connect):
+    append(stub, append_request(pb, 1, *range(20)))
+    query = {"table": "t", "draw": {"batch_size": 300, "seed": 1}, "length": 4}
+    first, payload = collect(stub.StreamSample(iter([pb.StreamSampleRequest(query=query)]), timeout=PATIENCE))
+    assert len(payload) > 2 * 4 * 2**20
+    expected = connect(server, "grpc").sample("t", batch_size=300, length=4, seed=1)
+    np.testing.assert_array_equal(decode(first.batch.fields[0], payload), expected["x"])
+    np.testing.assert_array_equal(decode(first.batch.starts, payload), expected["x"][:, 0, 0] // WIDTH)
+
+
+def test_a_repeated_sequence_number_is_acknowledged_and_dropped(pb, stub):
+    assert append(stub, append_request(pb, 1, 1), append_request(pb, 1, 1)) == [1, 1]
+    assert append(stub, append_request(pb, 1, 1), append_request(pb, 2, 2)) == [1, 2]
+    assert appended(pb, stub) == 2
+    assert stub.OpenWriter(pb.OpenWriterRequest(table="t", writer_id=7, count=1), timeout=PATIENCE).sequence == 2
+
+
+def test_a_closed_lease_takes_no_more_steps(pb, stub):
+    stub.CloseWriter(pb.CloseWriterRequest(table="t", writer_id=7), timeout=PATIENCE)
+    assert status_of(lambda: append(stub, append_request(pb, 1, 1))) == Code.FAILED_PRECONDITION
+
+
+def test_weights_are_published_and_fetched_in_parts(pb, stub):
+    values = steps(*range(700))
+    payload = values.tobytes()
+    parts = [
+        pb.PublishRequest(name="policy", arrays=[described(700)], payload_size=len(payload), payload=payload[:1001]),
+        pb.PublishRequest(payload=payload[1001:]),
+    ]
+    assert stub.Publish(iter(parts), timeout=PATIENCE).version == 1
+    first, fetched = collect(stub.Fetch(pb.FetchRequest(name="policy"), timeout=PATIENCE))
+    assert first.version == 1
+    np.testing.assert_array_equal(decode(first.arrays[0], fetched), values)
+
+
+def test_a_waiting_stream_says_what_it_waits_for(pb, stub):
+    request = pb.StreamSampleRequest(query={"table": "t", "draw": {"batch_size": 1}})
+    responses = stub.StreamSample(iter([request]), timeout=PATIENCE)
+    assert "is empty" in next(responses).waiting
+    append(stub, append_request(pb, 1, 5))
+    first, payload = collect(responses)
+    np.testing.assert_array_equal(decode(first.batch.fields[0], payload), steps(5)[None])
+
+
+@pytest.mark.parametrize(
+    ("changes", "code"),
+    [
+        ({"table": "typo"}, Code.NOT_FOUND),
+        ({"writer_id": 8}, Code.FAILED_PRECONDITION),
+        ({"sequence": 2}, Code.FAILED_PRECONDITION),
+        ({"sequence": 0}, Code.INVALID_ARGUMENT),
+        ({"envs": [1]}, Code.INVALID_ARGUMENT),
+        ({"envs": [-1]}, Code.INVALID_ARGUMENT),
+        ({"envs": [2]}, Code.INVALID_ARGUMENT),
+        ({"lengths": [2]}, Code.INVALID_ARGUMENT),
+        ({"lengths": [-1]}, Code.INVALID_ARGUMENT),
+        ({"lengths": [1, 1]}, Code.INVALID_ARGUMENT),
+        ({"fields": []}, Code.INVALID_ARGUMENT),
+        ({"fields": [described(), described()]}, Code.INVALID_ARGUMENT),
+        ({"fields": [described(dtype="D_TYPE_FLOAT64")]}, Code.INVALID_ARGUMENT),
+        ({"fields": [described(dtype=99)]}, Code.INVALID_ARGUMENT),
+        ({"fields": [described(offset=8)]}, Code.INVALID_ARGUMENT),
+        ({"fields": [described(offset=-8)]}, Code.INVALID_ARGUMENT),
+        ({"fields": [described(shape=[-1, WIDTH])]}, Code.INVALID_ARGUMENT),
+        ({"fields": [described(shape=[2**62, 2**62])]}, Code.INVALID_ARGUMENT),
+        ({"flags": {"dtype": "D_TYPE_UINT8", "shape": [1]}}, Code.INVALID_ARGUMENT),
+        ({"payload": b"short"}, Code.INVALID_ARGUMENT),
+        ({"payload_size": 5}, Code.INVALID_ARGUMENT),
+        ({"payload_size": 8 * WIDTH + 1}, Code.INVALID_ARGUMENT),
+        ({"payload_size": 2**50}, Code.RESOURCE_EXHAUSTED),
+        ({"payload_size": 2**62}, Code.INVALID_ARGUMENT),
+    ],
+    ids=str,
+)
+def test_a_malformed_append_is_refused_and_the_lease_carries_on(pb, stub, changes, code):
+    assert status_of(lambda: append(stub, append_request(pb, 1, 1, **changes))) == code
+    assert append(stub, append_request(pb, 1, 1)) == [1]
+    assert appended(pb, stub) == 1
+
+
+@pytest.mark.parametrize(
+    ("query", "code"),
+    [
+        ({}, Code.INVALID_ARGUMENT),
+        ({"draw": {}}, Code.INVALID_ARGUMENT),
+        ({"draw": {"batch_size": 1, "boundary": 99}}, Code.INVALID_ARGUMENT),
+        ({"draw": {"batch_size": 1}, "length": -1}, Code.INVALID_ARGUMENT),
+        ({"draw": {"batch_size": 1}, "timeout_seconds": float("nan")}, Code.INVALID_ARGUMENT),
+        ({"draw": {"batch_size": 1}, "timeout_seconds": 0}, Code.DEADLINE_EXCEEDED),
+        ({"draw": {"batch_size": 2**22}, "length": 100}, Code.RESOURCE_EXHAUSTED),
+        ({"read": {"envs": [0, 1], "starts": [0]}}, Code.INVALID_ARGUMENT),
+        ({"read": {"envs": [0], "starts": [0]}}, Code.NOT_FOUND),
+    ],
+    ids=str,
+)
+def test_a_query_that_cannot_be_served_gets_its_status_code(pb, stub, query, code):
+    request = pb.SampleRequest(query={"table": "t"} | query)
+    assert status_of(lambda: stub.Sample(request, timeout=PATIENCE)) == code
+    assert appended(pb, stub) == 0
+
+
+def test_every_method_refuses_bytes_that_are_no_message(pb, stub, channel):
+    service = pb.DESCRIPTOR.services_by_name["ReplayService"]
+    for method in service.methods:
+        call = channel.unary_stream(f"/{service.full_name}/{method.name}")
+        for garbage in (b"\xff" * 11, b"\x0a\x05ab", b"\x7a\x05ab"):
+            code = status_of(lambda call=call, garbage=garbage: list(call(garbage, timeout=PATIENCE)))
+            assert code == Code.INVALID_ARGUMENT, (method.name, garbage)
+    assert appended(pb, stub) == 0
+
+
+def grpcurl(server, *arguments, request=None):
+    data = [] if request is None else ["-d", json.dumps(request)]
+    result = run("grpcurl", "-plaintext", *data, server.address, *arguments)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+@pytest.mark.parametrize("service", ["", "replayring.v1.ReplayService"])
+def test_the_standard_health_check_answers(channel, service):
+    request = bytes([0x0A, len(service)]) + service.encode()
+    serving = b"\x08\x01"
+    assert channel.unary_unary("/grpc.health.v1.Health/Check")(request, timeout=PATIENCE) == serving
+
+
+def test_grpcurl_can_check_health(server):
+    answer = grpcurl(server, "grpc.health.v1.Health/Check")
+    assert json.loads(answer) == {"status": "SERVING"}
+
+
+def test_reflection_lets_grpcurl_call_without_the_proto_file(server, stub):
+    assert "replayring.v1.ReplayService" in grpcurl(server, "list").split()
+    answer = grpcurl(server, "replayring.v1.ReplayService/GetTable", request={"table": "t"})
+    assert json.loads(answer)["table"]["capacity"] == "100"
