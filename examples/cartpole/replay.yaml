@@ -1,0 +1,11 @@
+# The demo's server: replayring serve --config replay.yaml
+threads: 1  # The batches are too small to gain from more.
+tables:
+  - name: replay
+    fields:  # As fields_for gives them for CartPole-v1.
+      obs: {dtype: float32, shape: [4]}
+      action: int64
+      reward: float32
+    num_envs: 64  # Up to 8 actors, with 8 environments each.
+    capacity: 20000
+    min_steps: 1000  # One actor's warm-up is enough.
