@@ -513,6 +513,16 @@ def test_a_write_that_stored_nothing_is_repeated_before_the_next_step(record, er
     assert recording.rows() == [*first, (0, 3, 100), (1, "truncated"), (0, 4, 100)]
 
 
+def test_the_environment_waits_while_rows_are_unwritten(record):
+    env = record(Counter(), wrap_writer=partial(FlakyWriter, error=rr.Timeout, failing={0, 1, 2})).env
+    env.reset()
+    env.step(1)
+    for _ in range(3):
+        with pytest.raises(rr.Timeout):
+            env.step(2)
+    assert env.unwrapped.steps_taken == 1
+
+
 @pytest.mark.parametrize("error", [rr.Timeout, rr.DataLoss])
 def test_close_writes_the_kept_rows_and_reports_only_lost_steps(record, error):
     recording = record(Counter(), wrap_writer=partial(FlakyWriter, error=error, failing={0}))
