@@ -13,6 +13,7 @@ set(REPLAYRING_SANITIZE "" CACHE STRING "What to pass to -fsanitize=")
 
 include(cmake/Options.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/Protobuf.cmake)
 
 add_subdirectory(core)
 add_subdirectory(client)

@@ -17,7 +17,6 @@ if(REPLAYRING_GRPC)
     remote/connect.cc
     remote/grpc_channel.cc
     remote/grpc_transport.cc
-    remote/health.cc
     remote/remote_sink.cc)
   target_link_libraries(replayring_remote PUBLIC replayring_client PRIVATE replayring_proto)
 endif()

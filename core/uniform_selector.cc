@@ -1,6 +1,8 @@
 #include "core/uniform_selector.h"
 
+#include <array>
 #include <bit>
+#include <tuple>
 
 namespace replayring {
 
@@ -36,7 +38,8 @@ void UniformSelector::Add(Segment segment, int64_t count) {
 }
 
 void UniformSelector::AddRange(int64_t env, int64_t begin, int64_t end) {
-  Add({.first_rank = eligible_, .kind = Segment::Kind::kRange, .env = env, .first_step = begin}, end - begin);
+  const LengthBuckets::Episode range{static_cast<uint32_t>(env), static_cast<uint32_t>(begin)};
+  Add({.first_rank = eligible_, .kind = Segment::Kind::kRange, .range = range}, end - begin);
 }
 
 void UniformSelector::AddWholeEpisodes(int64_t draws) {
@@ -50,9 +53,20 @@ void UniformSelector::AddWholeEpisodes(int64_t draws) {
   for (const auto& [rows, bucket] : whole.buckets()) {
     if (rows < length_) break;
     const int64_t each = rows - length_ + 1;
-    Add({.first_rank = eligible_, .kind = Segment::Kind::kBucket, .bucket = &bucket, .starts_per_episode = each},
+    Add({.first_rank = eligible_, .kind = Segment::Kind::kBucket, .bucket = &bucket, .starts_per_episode = Divider(each)},
         each * std::ssize(bucket));
   }
+}
+
+inline std::pair<const LengthBuckets::Episode*, int64_t> UniformSelector::Resolve(const Segment& segment, int64_t rank) const {
+  if (segment.kind == Segment::Kind::kRange) return {&segment.range, rank};
+  if (segment.kind == Segment::Kind::kBucket) {
+    const auto [slot, offset] = segment.starts_per_episode.Divide(rank);
+    return {&(*segment.bucket)[slot], offset};
+  }
+  const LengthBuckets::Place place = index_.whole_episodes().Locate(length_, rank);
+  const int64_t each = place.length - length_ + 1;
+  return {&(*place.bucket)[place.rank / each], place.rank % each};
 }
 
 void UniformSelector::Draw(Random& random, std::span<int64_t> envs, std::span<int64_t> starts) const {
@@ -68,28 +82,23 @@ void UniformSelector::Draw(Random& random, std::span<int64_t> envs, std::span<in
   const Segment* covering = segments_.data();
   for (size_t i = 0; i < guide.size(); ++i) guide[i] = covering = advance(covering, static_cast<int64_t>(i << shift));
 
+  // A large table's episodes are not in cache. So a block of draws first finds and prefetches them, and then reads them.
+  constexpr size_t kBlock = 128;
+  std::array<const LengthBuckets::Episode*, kBlock> episodes;
   const std::span<const RingExtent> rings = index_.rings();
   Random local = random;  // Lets the counter stay in a register.
-  for (size_t i = 0; i < envs.size(); ++i) {
-    auto rank = static_cast<int64_t>(local.Below(total));
-    const Segment& segment = *advance(guide[rank >> shift], rank);
-    rank -= segment.first_rank;
-    if (segment.kind == Segment::Kind::kRange) {
-      envs[i] = segment.env;
-      starts[i] = segment.first_step + rank;
-      continue;
+  for (size_t first = 0; first < envs.size(); first += kBlock) {
+    const size_t count = std::min(kBlock, envs.size() - first);
+    for (size_t i = 0; i < count; ++i) {
+      const auto rank = static_cast<int64_t>(local.Below(total));
+      const Segment& segment = *advance(guide[rank >> shift], rank);
+      std::tie(episodes[i], starts[first + i]) = Resolve(segment, rank - segment.first_rank);
+      __builtin_prefetch(episodes[i]);
     }
-    const LengthBuckets::Bucket* bucket = segment.bucket;
-    int64_t each = segment.starts_per_episode;
-    if (segment.kind == Segment::Kind::kAllBuckets) {
-      const LengthBuckets::Place place = index_.whole_episodes().Locate(length_, rank);
-      bucket = place.bucket;
-      each = place.length - length_ + 1;
-      rank = place.rank;
+    for (size_t i = 0; i < count; ++i) {
+      envs[first + i] = episodes[i]->env;
+      starts[first + i] += rings[episodes[i]->env].Widen(episodes[i]->start);
     }
-    const LengthBuckets::Episode episode = (*bucket)[rank / each];
-    envs[i] = episode.env;
-    starts[i] = rings[episode.env].Widen(episode.start) + rank % each;
   }
   random = local;
 }

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "core/divider.h"
 #include "core/episode_index.h"
 #include "core/random.h"
 #include "replayring/table.h"
@@ -29,15 +30,16 @@ class UniformSelector {
     enum class Kind : uint8_t { kRange, kBucket, kAllBuckets };
     int64_t first_rank;
     Kind kind;
-    int64_t env = 0;  // kRange
-    int64_t first_step = 0;
+    LengthBuckets::Episode range = {};  // kRange: where it begins, as if it were an episode.
     const LengthBuckets::Bucket* bucket = nullptr;  // kBucket
-    int64_t starts_per_episode = 0;
+    Divider starts_per_episode = Divider();
   };
 
   void Add(Segment segment, int64_t count);
   void AddRange(int64_t env, int64_t begin, int64_t end);
   void AddWholeEpisodes(int64_t draws);
+  // The episode of the start with the given rank in the segment, and its offset there.
+  std::pair<const LengthBuckets::Episode*, int64_t> Resolve(const Segment& segment, int64_t rank) const;
 
   const EpisodeIndex& index_;
   int64_t length_;

@@ -155,7 +155,9 @@ absl::StatusOr<ServerConfig> ParseConfig(const std::string& text) {
                                  {"lease_timeout", Into(options.lease_timeout, ParseNumber)},
                                  {"tables", [&](const Entry& list) { return ReadTables(list, config.tables); }}}));
   } catch (const YAML::Exception& error) {
-    return InvalidArgument("line {}: not valid YAML: {}", error.mark.line + 1, Quote(error.msg));
+    const bool tabs = text.find("\n\t") != std::string::npos;
+    return InvalidArgument("line {}: not valid YAML: {}{}", error.mark.line + 1, Quote(error.msg),
+                           tabs ? "; indent with spaces, not tabs" : "");
   }
   return config;
 }

@@ -128,11 +128,11 @@ absl::Status OpenWriter(Database& database, const v1::OpenWriterRequest& request
   return absl::OkStatus();
 }
 
-absl::Status CloseWriter(Database& database, const v1::CloseWriterRequest& request,
-                         v1::CloseWriterResponse& /*unused*/) {
-  RR_ASSIGN_OR_RETURN(const auto store, database.Find(request.table()));
-  store->CloseLease(request.writer_id());
-  return absl::OkStatus();
+absl::Status CloseWriter(Database& database, const v1::CloseWriterRequest& request, v1::CloseWriterResponse& response) {
+  const auto store = database.Find(request.table());
+  if (store.ok()) (*store)->CloseLease(request.writer_id());
+  response.set_run_id(database.run_id());
+  return absl::IsNotFound(store.status()) ? absl::OkStatus() : store.status();
 }
 
 // Renews a lease with every message, so that it outlasts a long payload on a slow link.

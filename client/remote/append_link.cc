@@ -1,5 +1,8 @@
 #include "client/remote/append_link.h"
 
+#include <algorithm>
+#include <thread>
+
 #include "core/schema.h"
 #include "core/status.h"
 #include "proto/codec.h"
@@ -68,13 +71,20 @@ absl::StatusOr<AppendLink::Resumed> AppendLink::Resume(Wait& wait) {
   return Resumed{restarted, response.sequence()};
 }
 
-absl::Status AppendLink::Release(Wait& wait) {
+bool AppendLink::Release(double seconds) {
   stream_.reset();
   v1::CloseWriterRequest request;
-  v1::CloseWriterResponse response;
   request.set_table(table_.name);
   request.set_writer_id(writer_id_);
-  return channel_->Persist(wait, [&] { return channel_->Unary("CloseWriter", request, response, wait); });
+  const auto release = [channel = channel_, request](double patience) -> absl::StatusOr<uint64_t> {
+    v1::CloseWriterResponse response;
+    Wait wait(patience);
+    RR_RETURN_IF_ERROR(channel->Persist(wait, [&] { return channel->Unary("CloseWriter", request, response, wait); }));
+    return response.run_id();
+  };
+  const absl::StatusOr<uint64_t> run_id = release(seconds);
+  if (!run_id.ok()) std::thread(release, lease_timeout_).detach();
+  return run_id.ok() && *run_id != run_id_;
 }
 
 }  // namespace replayring

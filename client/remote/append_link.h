@@ -37,8 +37,9 @@ class AppendLink {
 
   // Drops the stream, and asks the server where the writer stands.
   absl::StatusOr<Resumed> Resume(Wait& wait);
-  // Ends the lease, riding out a lost server.
-  absl::Status Release(Wait& wait);
+  // Ends the lease, and returns whether the server turned out to have restarted. If that takes longer than
+  // `seconds`, a thread of its own keeps trying until the lease would have expired anyway.
+  bool Release(double seconds);
 
  private:
   AppendLink(std::shared_ptr<Channel> channel, uint64_t writer_id)

@@ -19,7 +19,7 @@ constexpr auto kLinger = std::chrono::milliseconds(2);
 // Chunks sent before an answer is read. They keep a link with some latency busy.
 constexpr size_t kMostInFlight = 16;
 constexpr double kHeartbeatsPerLease = 4;
-// How long Close tries to release the lease. If that fails, the lease expires.
+// How long Close waits for the lease to be released, after a flush that worked.
 constexpr double kReleaseSeconds = 1;
 
 }  // namespace
@@ -62,6 +62,12 @@ absl::Status RemoteSink::Append(const StepInput& input, Wait& wait) {
 
 absl::Status RemoteSink::Flush(Wait& wait) {
   const MutexLock lock(mutex_);
+  if (chunks_.empty() && rows_acknowledged_ > rows_before_run_) {
+    // Only the server can say that the steps it acknowledged are still there.
+    heartbeat_wanted_ = true;
+    work_.NotifyAll();
+    for (const uint64_t before = answers_; answers_ == before && failure_.ok();) RR_RETURN_IF_ERROR(AwaitSender(wait));
+  }
   RR_RETURN_IF_ERROR(AwaitAcknowledged(wait));
   return TakeProblem();
 }
@@ -75,10 +81,10 @@ absl::Status RemoteSink::Close(Wait& wait) {
     status = AwaitAcknowledged(wait);
   }
   StopSender();
-  Wait release(status.ok() ? kReleaseSeconds : 0);
-  link_->Release(release).IgnoreError();
+  const bool restarted = link_->Release(status.ok() ? kReleaseSeconds : 0);
 
   const MutexLock lock(mutex_);
+  if (restarted) NoteRestart();
   if (!status.ok()) {
     status = WithUnsent(status);
   } else if (rows_lost_ > 0 || !chunks_.empty()) {
@@ -111,6 +117,7 @@ absl::Status RemoteSink::WithUnsent(const absl::Status& status) const {
 absl::Status RemoteSink::AwaitSender(Wait& wait) {
   return wait.Block(mutex_, progress_, [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
     if (lost_since_) return lost_;
+    if (chunks_.empty()) return Obstacle{fmt::format("the server at {} has not answered", link_->channel().address())};
     return Obstacle{fmt::format("{}: the server at {} has not yet taken the writer's {}", Label(table()),
                                 link_->channel().address(), Count(rows_taken_ - rows_acknowledged_, "buffered step"))};
   });
@@ -193,7 +200,7 @@ RemoteSink::Task RemoteSink::NextTask(size_t in_flight, Clock::time_point heartb
       sealed_ = chunks_.size();
       return Task::kSend;
     }
-    if (now >= heartbeat_due) return Task::kHeartbeat;
+    if (std::exchange(heartbeat_wanted_, false) || now >= heartbeat_due) return Task::kHeartbeat;
     work_.WaitUntil(mutex_, chunks_.empty() ? heartbeat_due : std::min(heartbeat_due, chunks_.back().due));
   }
   return Task::kStop;
@@ -212,12 +219,14 @@ absl::Status RemoteSink::Recover(absl::Status cause, Wait& wait) {
   if (!absl::IsUnavailable(cause) && !resumed.restarted) return cause;
 
   const MutexLock lock(mutex_);
-  if (resumed.restarted) {
-    rows_lost_ += rows_acknowledged_ - std::exchange(rows_before_run_, rows_acknowledged_);
-    acknowledged_ = 0;
-  }
+  if (resumed.restarted) NoteRestart();
   Acknowledge(resumed.sequence);
   return absl::OkStatus();
+}
+
+void RemoteSink::NoteRestart() {
+  rows_lost_ += rows_acknowledged_ - std::exchange(rows_before_run_, rows_acknowledged_);
+  acknowledged_ = 0;
 }
 
 void RemoteSink::Acknowledge(uint64_t sequence) {
@@ -226,6 +235,7 @@ void RemoteSink::Acknowledge(uint64_t sequence) {
     buffered_bytes_ -= chunks_.front().bytes;
     chunks_.pop_front();
   }
+  ++answers_;
   lost_since_.reset();
   progress_.NotifyAll();
 }

@@ -53,6 +53,7 @@ class RemoteSink final : public StepSink {
   absl::Status Pump(Wait& wait);
   Task NextTask(size_t in_flight, Clock::time_point heartbeat_due) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status Recover(absl::Status cause, Wait& wait);
+  void NoteRestart() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Acknowledge(uint64_t sequence) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const std::unique_ptr<AppendLink> link_;  // The sender's, until it has stopped.
@@ -67,6 +68,8 @@ class RemoteSink final : public StepSink {
   // The leading chunks that take no more rows. The sender reads those without the mutex.
   size_t sealed_ ABSL_GUARDED_BY(mutex_) = 0;
   uint64_t acknowledged_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t answers_ ABSL_GUARDED_BY(mutex_) = 0;  // From the server, of any kind.
+  bool heartbeat_wanted_ ABSL_GUARDED_BY(mutex_) = false;
   int64_t buffered_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
   int64_t rows_taken_ ABSL_GUARDED_BY(mutex_) = 0;
   int64_t rows_acknowledged_ ABSL_GUARDED_BY(mutex_) = 0;

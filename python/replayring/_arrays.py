@@ -1,12 +1,9 @@
 """The inputs that the extension module cannot take as they are. It calls these functions."""
 
 import sys
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-
-__all__ = ["Mapping", "describe_unusable", "prepare"]
 
 
 def prepare(value: Any, writable: bool) -> tuple[Any, bool] | str:

@@ -86,15 +86,15 @@ std::optional<Array> FromDLPack(nb::handle value) {
   return Array(const_cast<void*>(static_cast<const void*>(held->data())), *dtype, shape, strides, held);
 }
 
-nb::handle Helper(const char* name) {
-  // Never released: it would be after the interpreter has gone.
-  static const nb::handle kModule = nb::module_::import_("replayring._arrays").release();
-  return PyDict_GetItemString(PyModule_GetDict(kModule.ptr()), name);
-}
+// Set once, on import, and never released: that would be after the interpreter has gone.
+nb::handle numpy_asarray;
+nb::handle mapping_type;
+
+nb::object Helper(const char* name) { return nb::module_::import_("replayring._arrays").attr(name); }
 
 bool IsMapping(nb::handle value) {
   return PyDict_Check(value.ptr()) ||
-         (PyObject_CheckBuffer(value.ptr()) == 0 && nb::isinstance(value, Helper("Mapping")));
+         (PyObject_CheckBuffer(value.ptr()) == 0 && nb::isinstance(value, mapping_type));
 }
 
 void AddLeaves(nb::handle mapping, const std::string& prefix, Access access, Subject subject, Arrays& arrays) {
@@ -121,6 +121,27 @@ void AddLeaves(nb::handle mapping, const std::string& prefix, Access access, Sub
     Array array = ToArray(value, access, {subject.owner_kind, subject.owner, subject.kind, name});
     arrays.Add(std::move(name), std::move(array));
   }
+}
+
+int ExportBuffer(PyObject* self, Py_buffer* view, int flags) {
+  // In the order of DType. NumPy's int64 is a long, and torch refuses the equally wide long long.
+  static constexpr std::array<const char*, kNumDTypes> kFormats = {"?", "b", "h", "i", "l", "B", "H", "I", "L", "e", "H", "f", "d"};
+  const Array& array = *nb::inst_ptr<Array>(self);
+  if ((flags & PyBUF_STRIDES) != PyBUF_STRIDES) {
+    PyErr_SetString(PyExc_BufferError, "this memory is only exported with strides");
+    view->obj = nullptr;
+    return -1;
+  }
+  *view = {};
+  view->obj = Py_NewRef(self);
+  view->buf = array.bytes();
+  view->len = array.size_bytes();
+  view->itemsize = DTypeSize(array.dtype());
+  view->format = const_cast<char*>(kFormats[static_cast<size_t>(array.dtype())]);
+  view->ndim = static_cast<int>(array.rank());
+  view->shape = const_cast<Py_ssize_t*>(array.shape().data());
+  view->strides = const_cast<Py_ssize_t*>(array.strides().data());
+  return 0;
 }
 
 }  // namespace
@@ -172,17 +193,15 @@ std::vector<int64_t> ToIntegers(nb::handle value, const Subject& subject) {
   return integers;
 }
 
+void BindMemory(nb::module_& module) {
+  numpy_asarray = nb::object(nb::module_::import_("numpy").attr("asarray")).release();
+  mapping_type = nb::object(nb::module_::import_("collections.abc").attr("Mapping")).release();
+  static const std::array<PyType_Slot, 2> kSlots = {{{Py_bf_getbuffer, reinterpret_cast<void*>(ExportBuffer)}, {}}};
+  const nb::class_<Array> memory(module, "Memory", nb::type_slots(kSlots.data()), "What a NumPy array of ours views.");
+}
+
 nb::object ToNumpy(const Array& array) {
-  const DType dtype = array.dtype() == DType::kBFloat16 ? DType::kUInt16 : array.dtype();
-  const int64_t size = DTypeSize(dtype);
-  const absl::InlinedVector<size_t, 6> shape(array.shape().begin(), array.shape().end());
-  Shape strides = array.strides();
-  for (int64_t& stride : strides) stride /= size;
-  const nb::capsule owner(new std::shared_ptr<void>(array.owner()),
-                          [](void* held) noexcept { delete static_cast<std::shared_ptr<void>*>(held); });
-  const nb::dlpack::dtype type{static_cast<uint8_t>(kCodes[static_cast<size_t>(dtype)]), static_cast<uint8_t>(size * 8),
-                               1};
-  return nb::ndarray<nb::numpy>(array.bytes(), shape.size(), shape.data(), owner, strides.data(), type).cast();
+  return numpy_asarray(nb::cast(array, nb::rv_policy::copy));
 }
 
 }  // namespace replayring::python

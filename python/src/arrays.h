@@ -35,6 +35,9 @@ Arrays ToArrays(nb::handle mapping, Access access, Subject subject);
 // A sequence of integers. Bools are refused: they would be a mask mistaken for ids.
 std::vector<int64_t> ToIntegers(nb::handle value, const Subject& subject);
 
+// Call it on import, before any other function here.
+void BindMemory(nb::module_& module);
+
 // A writable NumPy array that keeps the memory alive. NumPy has no bfloat16, so that comes as uint16.
 nb::object ToNumpy(const Array& array);
 

@@ -250,6 +250,7 @@ NB_MODULE(_core, module) {
   module.attr("version") = REPLAYRING_VERSION;
   module.def("dtype_name", [](std::string_view name) { return DTypeName(Check(ParseDType(name))); });
   module.def("check_table", [](const TableTuple& tuple) { Check(ToTable(tuple).Validate()); });
+  BindMemory(module);
   BindArrays(module);
   BindWriter(module);
   BindClient(module);

@@ -41,11 +41,8 @@ HWY_INLINE void CopyRun(std::byte* to, const std::byte* from, size_t bytes) {
     auto* out = reinterpret_cast<uint8_t*>(to);
     const auto* in = reinterpret_cast<const uint8_t*>(from);
     const size_t last = bytes - lanes;
-    hn::StoreU(hn::LoadU(tag, in), tag, out);
-    // Aligned from here on: a store that straddles two cache lines costs twice.
-    for (size_t i = lanes - reinterpret_cast<uintptr_t>(out) % lanes; i < last; i += lanes) {
-      hn::Store(hn::LoadU(tag, in + i), tag, out + i);
-    }
+    // Aligning the stores would make the loop's length vary from run to run, which costs more than it saves.
+    for (size_t i = 0; i < last; i += lanes) hn::StoreU(hn::LoadU(tag, in + i), tag, out + i);
     hn::StoreU(hn::LoadU(tag, in + last), tag, out + last);
   } else if (bytes >= 32) {
     CopyEnds<32>(to, from, bytes);
@@ -86,7 +83,7 @@ struct Lookahead {
       : bytes(HWY_MIN(run_bytes, kMostBytes)), runs(HWY_MAX(1, kLinesInFlight / (bytes / kCacheLine + 1))) {}
 
   static constexpr int64_t kMostBytes = 1024;    // The hardware's own prefetcher takes over within a longer run.
-  static constexpr int64_t kLinesInFlight = 48;  // About what a core can have outstanding.
+  static constexpr int64_t kLinesInFlight = 28;  // About what a core can have outstanding.
 
   int64_t bytes;  // Of each run.
   int64_t runs;   // How far ahead.

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 
+#include "core/divider.h"
 #include "core/kernels/plan.h"
 #include "core/sizes.h"
 
@@ -105,12 +106,12 @@ void CopyBlock(const GatherPlan::Copy& copy, const Piece* pieces, int64_t count,
 
 // Copies rows [first_row, first_row + rows) of slices [begin, end).
 void GatherTile(const GatherPlan& plan, int64_t begin, int64_t end, int64_t first_row, int64_t rows, bool stream) {
+  const Divider ring(plan.capacity);
   std::array<Piece, kBlock> pieces;
   for (; begin < end; begin += kBlock) {
     const int64_t count = std::min(kBlock, end - begin);
     for (int64_t i = 0; i < count; ++i) {
-      const int64_t step = plan.starts[begin + i] + first_row;
-      const int64_t position = step < plan.capacity ? step : step % plan.capacity;
+      const int64_t position = ring.Divide(plan.starts[begin + i] + first_row).remainder;
       const int64_t valid =
           plan.valid_rows.empty() ? rows : std::clamp<int64_t>(plan.valid_rows[begin + i] - first_row, 0, rows);
       pieces[i] = {static_cast<int32_t>(plan.envs[begin + i]), static_cast<int32_t>(position),

@@ -1,6 +1,5 @@
-// `replayring info` and `replayring health`.
+// `replayring info`: the tables, for a person to read.
 #include "cli/commands.h"
-#include "client/remote/health.h"
 #include "core/schema.h"
 #include "core/sizes.h"
 #include "core/status.h"
@@ -38,12 +37,6 @@ absl::Status PrintInfo(const RemoteFlags& flags) {
     fmt::print("\n");
     PrintTable(*info);
   }
-  return absl::OkStatus();
-}
-
-absl::Status PrintHealth(const RemoteFlags& flags) {
-  RR_RETURN_IF_ERROR(CheckHealth(flags.address, flags.timeout));
-  fmt::print("{} is serving\n", flags.address);
   return absl::OkStatus();
 }
 

@@ -1,0 +1,26 @@
+// `replayring health`: one question to gRPC's standard health service.
+#include "cli/commands.h"
+#include "client/remote/channel.h"
+#include "core/status.h"
+#include "grpc/health/v1/health.pb.h"
+#include "proto/grpc_runtime.h"
+
+namespace replayring {
+
+absl::Status PrintHealth(const RemoteFlags& flags) {
+  RR_RETURN_IF_ERROR(CheckTimeout(flags.timeout));
+  RR_ASSIGN_OR_RETURN(const std::shared_ptr<Channel> channel, Channel::Open(flags.address));
+  grpc::health::v1::HealthCheckRequest request;
+  grpc::health::v1::HealthCheckResponse response;
+  request.set_service(std::string(kServiceName));
+  Wait wait(flags.timeout);
+  const absl::Status status = channel->Unary("/grpc.health.v1.Health/Check", request, response, wait);
+  if (absl::IsUnavailable(status) && !wait.over()) return absl::UnavailableError(channel->Lost(status).reason);
+  if (absl::IsNotFound(status)) return FailedPrecondition("{} is not a replayring server", flags.address);
+  RR_RETURN_IF_ERROR(status);
+  if (response.status() != response.SERVING) return Unavailable("{} is not serving", flags.address);
+  fmt::print("{} is serving\n", flags.address);
+  return absl::OkStatus();
+}
+
+}  // namespace replayring

@@ -1,0 +1,106 @@
+// An actor without libtorch: it plays cart-pole with the learner's newest weights, and streams the steps in.
+//
+//   example_actor ADDRESS
+//
+// It ends, with 0, once its mean return reaches 200.
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <deque>
+#include <numeric>
+#include <random>
+
+#include "common.h"
+
+namespace example {
+namespace {
+
+namespace rr = replayring;
+
+using State = std::array<float, kObservations>;  // Position, velocity, angle, angular velocity.
+
+constexpr int kTimeLimit = 500;
+constexpr int kStepsPerVersion = 64;
+constexpr double kExploration = 0.05;
+constexpr size_t kEpisodesAveraged = 20;
+constexpr double kGoal = 200;
+
+// One Euler step of the cart and pole of Barto, Sutton and Anderson (1983).
+State Advance(const State& state, int64_t action) {
+  constexpr float kGravity = 9.8F, kPoleMass = 0.1F, kMass = 1.1F, kHalfLength = 0.5F, kForce = 10, kSeconds = 0.02F;
+  const auto [position, velocity, angle, spin] = state;
+  const float sin = std::sin(angle), cos = std::cos(angle);
+  const float push = ((action == 1 ? kForce : -kForce) + kPoleMass * kHalfLength * spin * spin * sin) / kMass;
+  const float turn = (kGravity * sin - cos * push) / (kHalfLength * (4.0F / 3 - kPoleMass * cos * cos / kMass));
+  const float acceleration = push - kPoleMass * kHalfLength * turn * cos / kMass;
+  return {position + kSeconds * velocity, velocity + kSeconds * acceleration, angle + kSeconds * spin,
+          spin + kSeconds * turn};
+}
+
+bool HasFallen(const State& state) { return std::abs(state[0]) > 2.4F || std::abs(state[2]) > 0.21F; }
+
+std::vector<float> Linear(const rr::Arrays& weights, const std::string& layer, const std::vector<float>& input) {
+  const rr::Array& bias = weights.at(layer + ".bias");
+  const float* row = weights.at(layer + ".weight").data<float>();
+  std::vector<float> output(bias.data<float>(), bias.data<float>() + bias.size());
+  for (float& value : output) {
+    value = std::inner_product(input.begin(), input.end(), row, value);
+    row += input.size();
+  }
+  return output;
+}
+
+int64_t BestAction(const rr::Arrays& weights, const State& state) {
+  std::vector<float> values(state.begin(), state.end());
+  for (const char* layer : {"0", "2"}) {
+    values = Linear(weights, layer, values);
+    for (float& value : values) value = std::max(value, 0.0F);
+  }
+  values = Linear(weights, "4", values);
+  return std::ranges::max_element(values) - values.begin();
+}
+
+void Play(const rr::Client& client) {
+  OrExit(client.CreateTable(CartPoleTable()));
+  rr::Writer writer = OrExit(client.NewWriter("cartpole", 1));
+  std::mt19937 random(std::random_device{}());
+  rr::Weights policy;
+  std::deque<double> returns(kEpisodesAveraged, 0);
+  int64_t steps = 0;
+
+  while (std::reduce(returns.begin(), returns.end()) < kGoal * kEpisodesAveraged) {
+    State state;
+    for (float& value : state) value = std::uniform_real_distribution(-0.05F, 0.05F)(random);
+    int length = 0;
+    for (; length < kTimeLimit && !HasFallen(state); ++length, ++steps) {
+      // Random play fills the table. After that, waiting for each version keeps the actor in step with the learner.
+      if (steps > CartPoleTable().min_steps && steps % kStepsPerVersion == 0) {
+        policy = OrExit(client.Fetch("policy", /*newer_than=*/policy.version));
+      }
+      const bool explore = policy.version == 0 || std::bernoulli_distribution(kExploration)(random);
+      const int64_t action = explore ? static_cast<int64_t>(random() % kActions) : BestAction(policy.arrays, state);
+      const float reward = 1;
+      OrExit(writer.Append({{"obs", rr::Array::Of(state.data(), {1, kObservations})},
+                            {"action", rr::Array::Of(&action, {1})},
+                            {"reward", rr::Array::Of(&reward, {1})}}));
+      state = Advance(state, action);
+    }
+    OrExit(writer.EndEpisode({{"obs", rr::Array::Of(state.data(), {1, kObservations})}},
+                             {.is_terminal = HasFallen(state)}));
+    returns.pop_front();
+    returns.push_back(length);
+  }
+  OrExit(writer.Close());
+  std::cout << "reached a mean return of " << kGoal << " after " << steps << " steps\n";
+}
+
+}  // namespace
+}  // namespace example
+
+int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
+  if (argc != 2) {
+    std::cerr << "usage: example_actor ADDRESS\n";
+    return 2;
+  }
+  example::Play(example::OrExit(replayring::Connect(argv[1])));
+}
