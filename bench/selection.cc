@@ -40,7 +40,9 @@ class LiveIndex {
     }
   }
 
-  void Select(Boundary boundary) { UniformSelector(index_, kSliceLength, boundary, kDraws).Draw(random_, envs_, starts_); }
+  void Select(Boundary boundary) {
+    UniformSelector(index_, kSliceLength, boundary, kDraws).Draw(random_, {envs_, starts_});
+  }
 
   bool SelectionIsStored() const {
     for (int64_t i = 0; i < kDraws; ++i) {
@@ -65,7 +67,8 @@ void BenchSelection() {
   constexpr double kTarget = 3;
   constexpr int64_t kStepsBetweenDraws = 16;
   fmt::print("Selecting {} starts of length {}, with appends between draws, in microseconds\n", kDraws, kSliceLength);
-  fmt::print("  {:<20}{:<9}{:>7}{:>7}{:>7}{:>7}  slowest / fastest\n", "episodes", "boundary", "1e4", "1e5", "1e6", "1e7");
+  fmt::print("  {:<20}{:<9}{:>7}{:>7}{:>7}{:>7}  slowest / fastest\n", "episodes", "boundary", "1e4", "1e5", "1e6",
+             "1e7");
   for (const EpisodeMix& mix : {EpisodeMix{"1,000 steps", 1000, 1000}, EpisodeMix{"10 to 500 steps", 10, 500},
                                 EpisodeMix{"2 to 40 steps", 2, 40}}) {
     std::deque<LiveIndex> indexes;
@@ -81,8 +84,8 @@ void BenchSelection() {
       }
       const std::vector<double> times = Race(contenders, /*seconds=*/0.4);
       const double spread = std::ranges::max(times) / std::ranges::min(times);
-      fmt::print("  {:<20}{:<9}{:>7.1f}{:>7.1f}{:>7.1f}{:>7.1f}  {:.2f}x ({}x: {})\n", mix.name, name, times[0], times[1],
-                 times[2], times[3], spread, kTarget, Verdict(spread <= kTarget));
+      fmt::print("  {:<20}{:<9}{:>7.1f}{:>7.1f}{:>7.1f}{:>7.1f}  {:.2f}x ({}x: {})\n", mix.name, name, times[0],
+                 times[1], times[2], times[3], spread, kTarget, Verdict(spread <= kTarget));
     }
   }
 }

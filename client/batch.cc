@@ -57,13 +57,18 @@ class Batch::Impl {
  public:
   explicit Impl(BatchData data) : data_(std::move(data)) {}
 
+  // All but the contents of `flags` and `probabilities`.
   const BatchData& data() const { return data_; }
+  const BatchData& Completed() {
+    std::call_once(completed_, [&] { data_.Complete(); });
+    return data_;
+  }
 
   const Array& Flag(StepFlag bit) {
-    return flags_[std::countr_zero(static_cast<unsigned>(bit))].Get([&] { return ExpandFlag(data_.flags, bit); });
+    return flags_[std::countr_zero(static_cast<unsigned>(bit))].Get([&] { return ExpandFlag(Completed().flags, bit); });
   }
   const Array& Steps() {
-    return steps_.Get([&] { return ExpandSteps(data_); });
+    return steps_.Get([&] { return ExpandSteps(Completed()); });
   }
 
  private:
@@ -80,6 +85,7 @@ class Batch::Impl {
   };
 
   BatchData data_;
+  std::once_flag completed_;
   std::array<Lazy, std::bit_width(unsigned{kStepInterrupted})> flags_;
   Lazy steps_;
 };
@@ -100,7 +106,7 @@ const Array& Batch::steps() const { return impl_->Steps(); }
 
 const Array& Batch::env() const { return impl_->data().envs; }
 const Array& Batch::start() const { return impl_->data().starts; }
-const Array& Batch::probability() const { return impl_->data().probabilities; }
+const Array& Batch::probability() const { return impl_->Completed().probabilities; }
 
 // Every start of a uniform draw is as likely as any other, so the batch's largest weight is also the table's.
 absl::StatusOr<Array> Batch::Weights(double beta, Normalize /*normalize*/) const {

@@ -64,6 +64,8 @@ absl::Status Writer::Impl::CloseWithClient(Wait& wait) {
 
 const std::vector<int64_t>& Writer::envs() const { return impl_->envs(); }
 
+bool Writer::closed() const { return impl_->closed(); }
+
 absl::Status Writer::Append(const Arrays& step, const AppendOptions& options) {
   return impl_->Write({WriteCall::Kind::kAppend, step, options.is_last, options.is_terminal,
                        options.envs ? *options.envs : envs(), options.mask},

@@ -18,6 +18,7 @@ class Writer::Impl final : public Dependent {
   ~Impl() override;
 
   const std::vector<int64_t>& envs() const { return sink_->envs(); }
+  bool closed() const { return closed_; }
 
   absl::Status Write(const WriteCall& call, Timeout timeout);
   absl::Status Flush(Timeout timeout);

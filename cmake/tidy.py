@@ -43,7 +43,7 @@ def main() -> int:
     build, cache = map(Path, sys.argv[1:])
     cache.mkdir(parents=True, exist_ok=True)
     entries = json.loads((build / "compile_commands.json").read_text())
-    ours = [entry for entry in entries if Path(entry["file"]).is_relative_to(ROOT)]
+    ours = [entry for entry in entries if Path(entry["file"]).is_relative_to(ROOT) and ".pb." not in entry["file"]]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         results = list(pool.map(lambda entry: check(entry, build, cache), ours))
     print(f"clang-tidy: {sum(results)} of {len(results)} compilations are clean")

@@ -41,7 +41,7 @@ absl::StatusOr<BatchPlan> BatchPlan::Create(const Table& table, const Rings& rin
   const Shape leading = query.leading_shape();
   const Shape per_slice = {query.batch_size()};
   std::vector<ArrayType> types;
-  types.reserve(selected.size() + 4);
+  types.reserve(selected.size() + 5);
   for (const size_t index : selected) {
     const Field& field = table.fields[index];
     if (callers_array(field) == nullptr) types.push_back({field.dtype, Prepend(leading, field.shape)});
@@ -49,6 +49,8 @@ absl::StatusOr<BatchPlan> BatchPlan::Create(const Table& table, const Rings& rin
   types.insert(
       types.end(),
       {{DType::kUInt8, leading}, {DType::kInt64, per_slice}, {DType::kInt64, per_slice}, {DType::kFloat64, per_slice}});
+  const bool summarize = !query.time_major && query.length >= kSummarizeFrom;
+  types.push_back({DType::kUInt8, {summarize ? query.batch_size() : 0}});
   absl::StatusOr<std::vector<Array>> arrays = AllocateArrays(types, allocate);
   if (!arrays.ok()) return Within(Label(table), arrays.status());
   auto next = std::make_move_iterator(arrays->begin());
@@ -66,9 +68,12 @@ absl::StatusOr<BatchPlan> BatchPlan::Create(const Table& table, const Rings& rin
     plan.AddCopy(rings.field(index), array);
     plan.batch_.fields.Add(field.name, std::move(array));
   }
-  for (Array* array : {&plan.batch_.flags, &plan.batch_.envs, &plan.batch_.starts, &plan.batch_.probabilities}) {
+  for (Array* array :
+       {&plan.batch_.flags, &plan.batch_.envs, &plan.batch_.starts, &plan.batch_.probabilities, &plan.summaries_}) {
     *array = *next++;
   }
+  plan.gather_.summaries = std::span(plan.summaries_.data<uint8_t>(), plan.summaries_.size());
+  std::ranges::fill(plan.gather_.summaries, kNoSummary);
   plan.AddCopy(rings.flags(), plan.batch_.flags);
   return plan;
 }
@@ -87,13 +92,13 @@ void BatchPlan::Gather(const NamedSlices& slices, bool pad, Executor& executor) 
   gather_.envs = slices.envs;
   gather_.starts = slices.starts;
   gather_.valid_rows = valid_rows;
+  gather_.out_envs = batch_.envs.data<int64_t>();
+  gather_.out_starts = batch_.starts.data<int64_t>();
   RunGather(gather_, executor);
 }
 
-BatchData BatchPlan::Finish(const NamedSlices& slices, double probability) && {
-  std::ranges::copy(slices.envs, batch_.envs.data<int64_t>());
-  std::ranges::copy(slices.starts, batch_.starts.data<int64_t>());
-  std::fill_n(batch_.probabilities.data<double>(), slices.envs.size(), probability);
+BatchData BatchPlan::Finish(double probability) && {
+  batch_.shorthand = {probability, std::move(summaries_)};
   return std::move(batch_);
 }
 

@@ -21,16 +21,19 @@ class BatchPlan {
   static absl::StatusOr<BatchPlan> Create(const Table& table, const Rings& rings, const Query& query, const Arrays& out,
                                           Allocator allocate);
 
+  // Where selection may put the summaries that it knows. They start as kNoSummary. Empty if none are wanted.
+  std::span<uint8_t> summaries() const { return gather_.summaries; }
+
   // Copies the slices, which must be pinned. With `pad`, each is cut off at the end of its episode.
   void Gather(const NamedSlices& slices, bool pad, Executor& executor);
-  // Adds the metadata, which needs no pin.
-  BatchData Finish(const NamedSlices& slices, double probability) &&;
+  BatchData Finish(double probability) &&;
 
  private:
   BatchPlan() = default;
   void AddCopy(const Column& column, const Array& destination);
 
   BatchData batch_;
+  Array summaries_;
   GatherPlan gather_;  // Its last copy is that of the flags.
 };
 

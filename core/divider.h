@@ -16,9 +16,12 @@ class Divider {
   explicit Divider(int64_t divisor = 1)
       : divisor_(divisor), reciprocal_(std::numeric_limits<uint64_t>::max() / static_cast<uint64_t>(divisor)) {}
 
+  int64_t divisor() const { return divisor_; }
+
   // `value` is not negative. Below 2^63, the estimate is at most one too low.
   Result Divide(int64_t value) const {
-    const auto estimate = static_cast<int64_t>(static_cast<__uint128_t>(static_cast<uint64_t>(value)) * reciprocal_ >> 64);
+    const auto estimate =
+        static_cast<int64_t>(static_cast<__uint128_t>(static_cast<uint64_t>(value)) * reciprocal_ >> 64);
     const int64_t rest = value - estimate * divisor_;
     return rest >= divisor_ ? Result{estimate + 1, rest - divisor_} : Result{estimate, rest};
   }

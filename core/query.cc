@@ -16,6 +16,22 @@ int64_t Query::batch_size() const {
 
 Shape Query::leading_shape() const { return time_major ? Shape{length, batch_size()} : Shape{batch_size(), length}; }
 
+void BatchData::Complete() {
+  if (!shorthand) return;
+  std::fill_n(probabilities.data<double>(), probabilities.size(), shorthand->probability);
+  const int64_t length = flags.shape()[1];
+  uint8_t* rows = flags.data<uint8_t>();
+  for (const uint8_t summary : std::span(shorthand->summaries.data<uint8_t>(), shorthand->summaries.size())) {
+    if (summary != kNoSummary) {
+      std::fill_n(rows, length, kStepStored);
+      rows[0] = summary & (kStepStored | kStepFirst);
+      rows[length - 1] = summary & ~kStepFirst;
+    }
+    rows += length;
+  }
+  shorthand.reset();
+}
+
 absl::Status CheckQuery(const Query& query) {
   RR_RETURN_IF_ERROR(CheckName("table", query.table));
   const auto* named = std::get_if<NamedSlices>(&query.slices);

@@ -47,6 +47,16 @@ struct BatchData {
   Array starts;
   Array probabilities;
   bool time_major = false;
+
+  // What most learners never look at is left unwritten, in short form, until Complete() is called.
+  struct Shorthand {
+    double probability = 0;  // Of every slice.
+    Array summaries;         // uint8 [B] (see kNoSummary), or empty if `flags` is complete.
+  };
+  std::optional<Shorthand> shorthand;
+
+  // Writes out `flags` and `probabilities`.
+  void Complete();
 };
 
 // The checks that need no table.

@@ -8,18 +8,10 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "core/step_flags.h"
 #include "replayring/table.h"
 
 namespace replayring {
-
-// The bits of the byte that is stored with every step. The .proto file repeats them.
-enum StepFlag : uint8_t {
-  kStepStored = 1,  // Clear only on padding.
-  kStepFirst = 2,
-  kStepLast = 4,
-  kStepTerminal = 8,
-  kStepInterrupted = 16,
-};
 
 // `kind` is what the name names, for the message: "table", say.
 absl::Status CheckName(std::string_view kind, std::string_view name);

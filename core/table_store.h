@@ -17,6 +17,7 @@
 #include "core/random.h"
 #include "core/rings.h"
 #include "core/steps.h"
+#include "core/uniform_selector.h"
 #include "core/wait.h"
 
 namespace replayring {
@@ -68,8 +69,8 @@ class TableStore {
 
   absl::Status AwaitTurn() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Returns the number of eligible starts.
-  absl::StatusOr<int64_t> Select(const UniformDraw& draw, int64_t length, std::span<int64_t> envs,
-                                 std::span<int64_t> starts, Wait& wait) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::StatusOr<int64_t> Select(const UniformDraw& draw, int64_t length, const UniformSelector::Output& output,
+                                 Wait& wait) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Unpin(Pin* pin);
 
   const Table table_;

@@ -66,7 +66,7 @@ absl::StatusOr<BatchData> TableStore::Sample(const Query& query, const Arrays& o
   {
     const MutexLock lock(mutex_);
     if (draw != nullptr) {
-      RR_ASSIGN_OR_RETURN(eligible, Select(*draw, query.length, envs, starts, wait));
+      RR_ASSIGN_OR_RETURN(eligible, Select(*draw, query.length, {envs, starts, plan.summaries()}, wait));
     } else {
       RR_RETURN_IF_ERROR(AwaitTurn());
       RR_RETURN_IF_ERROR(CheckStored(table_, index_, slices, query.length));
@@ -77,7 +77,7 @@ absl::StatusOr<BatchData> TableStore::Sample(const Query& query, const Arrays& o
     const absl::Cleanup unpin = [&] { Unpin(&pin); };
     plan.Gather(slices, draw != nullptr && draw->boundary == Boundary::kPad, *executor_);
   }
-  return std::move(plan).Finish(slices, 1.0 / static_cast<double>(eligible));
+  return std::move(plan).Finish(1.0 / static_cast<double>(eligible));
 }
 
 absl::Status TableStore::AwaitTurn() {
@@ -85,8 +85,8 @@ absl::Status TableStore::AwaitTurn() {
   return closed_;
 }
 
-absl::StatusOr<int64_t> TableStore::Select(const UniformDraw& draw, int64_t length, std::span<int64_t> envs,
-                                           std::span<int64_t> starts, Wait& wait) {
+absl::StatusOr<int64_t> TableStore::Select(const UniformDraw& draw, int64_t length,
+                                           const UniformSelector::Output& output, Wait& wait) {
   const EpisodeIndex& index = index_;
   for (;;) {
     RR_RETURN_IF_ERROR(AwaitTurn());
@@ -94,7 +94,7 @@ absl::StatusOr<int64_t> TableStore::Select(const UniformDraw& draw, int64_t leng
       const UniformSelector selector(index, length, draw.boundary, draw.batch_size);
       if (selector.eligible() > 0) {
         Random random(draw.seed ? *draw.seed : seeds_.Next(), draw.batch_index);
-        selector.Draw(random, envs, starts);
+        selector.Draw(random, output);
         sampled_ += draw.batch_size;
         return selector.eligible();
       }

@@ -2,12 +2,13 @@
 
 #include <array>
 #include <bit>
-#include <tuple>
+
+#include "core/step_flags.h"
 
 namespace replayring {
 
 UniformSelector::UniformSelector(const EpisodeIndex& index, int64_t length, Boundary boundary, int64_t draws)
-    : index_(index), length_(length) {
+    : index_(index), length_(length), within_episodes_(boundary == Boundary::kEpisode && length > 1) {
   if (length == 1) boundary = Boundary::kCross;  // One row always lies in one episode.
   const std::span<const RingExtent> rings = index.rings();
   segments_.reserve(2 * rings.size() + 2);
@@ -53,23 +54,29 @@ void UniformSelector::AddWholeEpisodes(int64_t draws) {
   for (const auto& [rows, bucket] : whole.buckets()) {
     if (rows < length_) break;
     const int64_t each = rows - length_ + 1;
-    Add({.first_rank = eligible_, .kind = Segment::Kind::kBucket, .bucket = &bucket, .starts_per_episode = Divider(each)},
+    Add({.first_rank = eligible_,
+         .kind = Segment::Kind::kBucket,
+         .bucket = &bucket,
+         .starts_per_episode = Divider(each)},
         each * std::ssize(bucket));
   }
 }
 
-inline std::pair<const LengthBuckets::Episode*, int64_t> UniformSelector::Resolve(const Segment& segment, int64_t rank) const {
-  if (segment.kind == Segment::Kind::kRange) return {&segment.range, rank};
-  if (segment.kind == Segment::Kind::kBucket) {
-    const auto [slot, offset] = segment.starts_per_episode.Divide(rank);
-    return {&(*segment.bucket)[slot], offset};
+inline UniformSelector::Start UniformSelector::Resolve(const Segment* segment, int64_t rank) const {
+  if (segment->kind == Segment::Kind::kRange)
+    return {&segment->range, rank, segment[1].first_rank - segment->first_rank};
+  if (segment->kind == Segment::Kind::kBucket) {
+    const auto [slot, offset] = segment->starts_per_episode.Divide(rank);
+    return {&(*segment->bucket)[slot], offset, segment->starts_per_episode.divisor()};
   }
   const LengthBuckets::Place place = index_.whole_episodes().Locate(length_, rank);
   const int64_t each = place.length - length_ + 1;
-  return {&(*place.bucket)[place.rank / each], place.rank % each};
+  return {&(*place.bucket)[place.rank / each], place.rank % each, each};
 }
 
-void UniformSelector::Draw(Random& random, std::span<int64_t> envs, std::span<int64_t> starts) const {
+void UniformSelector::Draw(Random& random, const Output& output) const {
+  const auto [envs, starts, summaries] = output;
+  const bool summarize = within_episodes_ && !summaries.empty();
   // A guide table: for each 2^shift ranks, the segment of the first. With more entries than segments, a draw
   // passes less than one further segment on average.
   const auto total = static_cast<uint64_t>(eligible_);
@@ -82,7 +89,8 @@ void UniformSelector::Draw(Random& random, std::span<int64_t> envs, std::span<in
   const Segment* covering = segments_.data();
   for (size_t i = 0; i < guide.size(); ++i) guide[i] = covering = advance(covering, static_cast<int64_t>(i << shift));
 
-  // A large table's episodes are not in cache. So a block of draws first finds and prefetches them, and then reads them.
+  // A large table's episodes are not in cache. So a block of draws first finds and prefetches them, and then reads
+  // them.
   constexpr size_t kBlock = 128;
   std::array<const LengthBuckets::Episode*, kBlock> episodes;
   const std::span<const RingExtent> rings = index_.rings();
@@ -91,9 +99,13 @@ void UniformSelector::Draw(Random& random, std::span<int64_t> envs, std::span<in
     const size_t count = std::min(kBlock, envs.size() - first);
     for (size_t i = 0; i < count; ++i) {
       const auto rank = static_cast<int64_t>(local.Below(total));
-      const Segment& segment = *advance(guide[rank >> shift], rank);
-      std::tie(episodes[i], starts[first + i]) = Resolve(segment, rank - segment.first_rank);
-      __builtin_prefetch(episodes[i]);
+      const Segment* segment = advance(guide[rank >> shift], rank);
+      const Start start = Resolve(segment, rank - segment->first_rank);
+      __builtin_prefetch(start.episode);
+      episodes[i] = start.episode;
+      starts[first + i] = start.offset;
+      if (summarize && start.offset > 0 && start.offset + 1 < start.starts_in_episode)
+        summaries[first + i] = kStepStored;
     }
     for (size_t i = 0; i < count; ++i) {
       envs[first + i] = episodes[i]->env;

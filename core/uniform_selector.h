@@ -21,8 +21,17 @@ class UniformSelector {
 
   int64_t eligible() const { return eligible_; }
 
-  // Fills `envs` and `starts` with independent draws. Needs eligible() > 0.
-  void Draw(Random& random, std::span<int64_t> envs, std::span<int64_t> starts) const;
+  // Where the draws go.
+  struct Output {
+    std::span<int64_t> envs;
+    std::span<int64_t> starts;
+    // Optional. A slice that is known to touch neither end of its episode gets its summary here, and its flags need
+    // not be read.
+    std::span<uint8_t> summaries = {};
+  };
+
+  // Makes independent draws. Needs eligible() > 0.
+  void Draw(Random& random, const Output& output) const;
 
  private:
   // Starts with consecutive ranks: a range of one ring's steps, one bucket of episodes, or all buckets.
@@ -30,7 +39,7 @@ class UniformSelector {
     enum class Kind : uint8_t { kRange, kBucket, kAllBuckets };
     int64_t first_rank;
     Kind kind;
-    LengthBuckets::Episode range = {};  // kRange: where it begins, as if it were an episode.
+    LengthBuckets::Episode range = {};              // kRange: where it begins, as if it were an episode.
     const LengthBuckets::Bucket* bucket = nullptr;  // kBucket
     Divider starts_per_episode = Divider();
   };
@@ -38,11 +47,18 @@ class UniformSelector {
   void Add(Segment segment, int64_t count);
   void AddRange(int64_t env, int64_t begin, int64_t end);
   void AddWholeEpisodes(int64_t draws);
-  // The episode of the start with the given rank in the segment, and its offset there.
-  std::pair<const LengthBuckets::Episode*, int64_t> Resolve(const Segment& segment, int64_t rank) const;
+
+  struct Start {
+    const LengthBuckets::Episode* episode;
+    int64_t offset;
+    int64_t starts_in_episode;
+  };
+  // `segment` lies in `segments_`, and `rank` counts from its first start.
+  Start Resolve(const Segment* segment, int64_t rank) const;
 
   const EpisodeIndex& index_;
   int64_t length_;
+  bool within_episodes_;
   int64_t eligible_ = 0;
   std::vector<Segment> segments_;  // None is empty, but for a sentinel at the end.
 };

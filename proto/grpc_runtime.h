@@ -21,7 +21,7 @@ absl::Status StartGrpc();
 
 // Keeps gRPC from logging routine events, such as a server that stops, unless the user has asked for them. The
 // setting is the process's, so it is for the executable and the Python module to make, and not for the library.
-inline void QuietenGrpc() { setenv("GRPC_VERBOSITY", "ERROR", /*overwrite=*/0); }
+inline void QuietenGrpc() { setenv("GRPC_VERBOSITY", "ERROR", /*overwrite=*/0); }  // NOLINT(concurrency-mt-unsafe)
 
 struct HostPort {
   std::string host;  // An IPv6 address keeps its brackets.

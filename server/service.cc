@@ -180,7 +180,8 @@ absl::Status Gather(Database& database, const v1::Query& message, Wait wait, int
     if (bytes <= most_bytes) return AllocateInTransit(database, bytes);
     return ResourceExhausted("a batch of {} is too large for one message; use StreamSample", FormatBytes(bytes));
   };
-  RR_ASSIGN_OR_RETURN(const BatchData data, store->Sample(query, {}, allocate, wait));
+  RR_ASSIGN_OR_RETURN(BatchData data, store->Sample(query, {}, allocate, wait));
+  data.Complete();
   EncodeBatch(data, batch, payload);
   return absl::OkStatus();
 }

@@ -30,7 +30,7 @@ class Executor {
     constexpr int64_t kParallelFrom = 256 << 10;
     constexpr int64_t kLeastPerTask = 64 << 10;
     // Several tasks a thread even out a worker's late start.
-    constexpr int64_t kMostPerThread = 16;
+    constexpr int64_t kMostPerThread = 8;
     const int64_t cost = bytes + runs * kRunCost;
     if (threads() == 1 || cost < kParallelFrom) return 1;
     return std::min(cost / kLeastPerTask, threads() * kMostPerThread);

@@ -34,6 +34,12 @@ struct GatherPlan {
   std::span<const int64_t> starts;
   std::span<const int32_t> valid_rows;  // Of each slice; the rest become zeros. Empty if all rows are valid.
   std::vector<Copy> copies;
+  // If given, each slice's summary is worked out here, unless it is known already. The last copy is then that of the
+  // flags, and is made only for slices that have none. Needs a length of kSummarizeFrom or more.
+  std::span<uint8_t> summaries = {};
+  // If given, they get copies of `envs` and `starts`.
+  int64_t* out_envs = nullptr;
+  int64_t* out_starts = nullptr;
 };
 
 struct AppendPlan {

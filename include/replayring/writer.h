@@ -53,6 +53,7 @@ class Writer {
   ~Writer() = default;
 
   const std::vector<int64_t>& envs() const;
+  bool closed() const;
 
   // One step for each environment: arrays are [E, ...].
   absl::Status Append(const Arrays& step, const AppendOptions& options = {});

@@ -1,6 +1,6 @@
 """A replay buffer for reinforcement learning, run as a service."""
 
-from replayring import _core
+from replayring import _arrays, _core  # noqa: F401 (the extension module calls into _arrays)
 from replayring._batch import Batch, Weights
 from replayring._client import Client, connect
 from replayring._errors import (

@@ -7,7 +7,7 @@ import numpy as np
 
 
 def prepare(value: Any, writable: bool) -> tuple[Any, bool] | str:
-    """Something with a buffer or DLPack, and whether it holds the bits of bfloat16s. A string says why there is none.
+    """A NumPy array or a DLPack capsule, and whether it holds the bits of bfloat16s. A string says why there is none.
 
     What is `writable` must share the memory of `value`.
     """
@@ -17,13 +17,17 @@ def prepare(value: Any, writable: bool) -> tuple[Any, bool] | str:
             return "a tensor that requires grad cannot be written to"
         if value.layout != torch.strided or value.is_meta:
             return f"expected a dense tensor with data, got one of layout {value.layout} on {value.device}"
-        return (value if writable else value.detach().cpu().resolve_neg()), False
+        bfloat16 = value.dtype == torch.bfloat16
+        try:
+            return (value.resolve_neg().view(torch.uint16) if bfloat16 else value).numpy(force=not writable), bfloat16
+        except (TypeError, RuntimeError):
+            return describe_unusable(value, writable)
     if not isinstance(value, np.ndarray):
         if hasattr(value, "__dlpack__"):
             jax = sys.modules.get("jax")
             if writable and jax is not None and isinstance(value, jax.Array):
                 return "a JAX array cannot be written to"
-            return value, False
+            return _export(value, writable)
         if writable:
             return f"expected a writable array, got {type(value).__name__}"
         try:
@@ -37,8 +41,18 @@ def prepare(value: Any, writable: bool) -> tuple[Any, bool] | str:
     return value, False
 
 
+def _export(value: Any, writable: bool) -> tuple[Any, bool] | str:
+    try:
+        try:
+            return value.__dlpack__(max_version=(1, 0)), False
+        except TypeError:  # DLPack's own advice for a producer older than 1.0.
+            return value.__dlpack__(), False
+    except (BufferError, TypeError, RuntimeError):
+        return describe_unusable(value, writable)
+
+
 def describe_unusable(value: Any, writable: bool) -> str:
-    """Why what `prepare` returned could not be used."""
+    """Why an array could not be used."""
     found = f"{type(value).__name__} of dtype {getattr(value, 'dtype', 'unknown')}"
     if writable and isinstance(value, np.ndarray) and not value.flags.writeable:
         return "the array is read-only"

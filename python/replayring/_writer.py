@@ -40,6 +40,11 @@ class Writer:
         """The table's ids of the leased environments, in the order of the arrays' rows."""
         return self._writer.envs()
 
+    @property
+    def closed(self) -> bool:
+        """Whether this writer, or its client, has been closed."""
+        return self._writer.closed()
+
     def append(
         self,
         step: Mapping[str, Any],

@@ -50,7 +50,9 @@ class HeldBuffer {
   HeldBuffer(const HeldBuffer&) = delete;
   HeldBuffer& operator=(const HeldBuffer&) = delete;
   // The last owner of an Array that came from Python is always a binding or a Python object, so the GIL is held.
-  ~HeldBuffer() { PyBuffer_Release(&view); }
+  ~HeldBuffer() {
+    EnterPython([&] { return (PyBuffer_Release(&view), true); });
+  }
 
   Py_buffer view{};
 };
@@ -90,18 +92,17 @@ std::optional<Array> FromDLPack(nb::handle value) {
 nb::handle numpy_asarray;
 nb::handle mapping_type;
 
-nb::object Helper(const char* name) { return nb::module_::import_("replayring._arrays").attr(name); }
-
 bool IsMapping(nb::handle value) {
   return PyDict_Check(value.ptr()) ||
-         (PyObject_CheckBuffer(value.ptr()) == 0 && nb::isinstance(value, mapping_type));
+         (PyObject_CheckBuffer(value.ptr()) == 0 &&
+          EnterPython([&] { return PyObject_IsInstance(value.ptr(), mapping_type.ptr()); }) == 1);
 }
 
 void AddLeaves(nb::handle mapping, const std::string& prefix, Access access, Subject subject, Arrays& arrays) {
   constexpr size_t kMostPrefixBytes = 1024;  // Longer than any name: it ends a mapping that contains itself.
   if (prefix.size() > kMostPrefixBytes) Refuse(subject, "the mappings are nested too deeply");
   // A copy, as converting a value can run any code, and that could change the mapping.
-  const nb::list items = nb::steal<nb::list>(PyMapping_Items(mapping.ptr()));
+  const nb::list items = nb::steal<nb::list>(EnterPython([&] { return PyMapping_Items(mapping.ptr()); }));
   if (!items.is_valid()) throw nb::python_error();
   for (const nb::handle item : items) {
     const nb::object key = item[0];
@@ -125,7 +126,8 @@ void AddLeaves(nb::handle mapping, const std::string& prefix, Access access, Sub
 
 int ExportBuffer(PyObject* self, Py_buffer* view, int flags) {
   // In the order of DType. NumPy's int64 is a long, and torch refuses the equally wide long long.
-  static constexpr std::array<const char*, kNumDTypes> kFormats = {"?", "b", "h", "i", "l", "B", "H", "I", "L", "e", "H", "f", "d"};
+  static constexpr std::array<const char*, kNumDTypes> kFormats = {"?", "b", "h", "i", "l", "B", "H",
+                                                                   "I", "L", "e", "H", "f", "d"};
   const Array& array = *nb::inst_ptr<Array>(self);
   if ((flags & PyBUF_STRIDES) != PyBUF_STRIDES) {
     PyErr_SetString(PyExc_BufferError, "this memory is only exported with strides");
@@ -153,12 +155,17 @@ std::string Subject::ToString() const {
 Array ToArray(nb::handle value, Access access, const Subject& subject) {
   if (std::optional<Array> array = FromBuffer(value, access)) return *std::move(array);
 
-  const nb::object prepared = Helper("prepare")(value, access == Access::kWrite);
+  const nb::bool_ writable(access == Access::kWrite);
+  const nb::object prepared = CallHelper("replayring._arrays", "prepare", value, writable);
   if (nb::isinstance<nb::str>(prepared)) Refuse(subject, nb::borrow<nb::str>(prepared).c_str());
   const nb::object source = prepared[0];
   std::optional<Array> array = FromBuffer(source, access);
-  if (!array) array = access == Access::kWrite ? FromDLPack<>(source) : FromDLPack<nb::ro>(source);
-  if (!array) Refuse(subject, nb::str(Helper("describe_unusable")(source, access == Access::kWrite)).c_str());
+  const bool capsule = PyCapsule_CheckExact(source.ptr());
+  if (capsule) array = access == Access::kWrite ? FromDLPack<>(source) : FromDLPack<nb::ro>(source);
+  if (!array) {
+    const nb::handle described = capsule ? value : nb::handle(source);
+    Refuse(subject, nb::str(CallHelper("replayring._arrays", "describe_unusable", described, writable)).c_str());
+  }
   if (!nb::cast<bool>(prepared[1])) return *std::move(array);
   return {array->bytes(), DType::kBFloat16, array->shape(), array->strides(), array->owner()};
 }
@@ -200,8 +207,6 @@ void BindMemory(nb::module_& module) {
   const nb::class_<Array> memory(module, "Memory", nb::type_slots(kSlots.data()), "What a NumPy array of ours views.");
 }
 
-nb::object ToNumpy(const Array& array) {
-  return numpy_asarray(nb::cast(array, nb::rv_policy::copy));
-}
+nb::object ToNumpy(const Array& array) { return numpy_asarray(nb::cast(array, nb::rv_policy::copy)); }
 
 }  // namespace replayring::python

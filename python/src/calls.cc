@@ -1,34 +1,26 @@
 #include "python/src/calls.h"
 
-#include <unistd.h>
-
 #include <exception>
 #include <string>
 
-#include "absl/cleanup/cleanup.h"
-
 namespace replayring::python {
-namespace {
 
-// Before 3.14, Python ends a daemon thread that asks for the GIL during shutdown by unwinding its stack, which aborts
-// the process at the first noexcept frame. Such a thread sleeps here until the process exits.
-void RetakeGil(PyThreadState* state) {
-  absl::Cleanup on_unwind = [] {
-    for (;;) pause();
-  };
-  PyEval_RestoreThread(state);
-  std::move(on_unwind).Cancel();
+nb::object CallHelper(const char* module, const char* function, nb::handle first, nb::handle second) {
+  // The package imports its helpers before it calls anything here.
+  PyObject* const helpers = PyDict_GetItemString(PyImport_GetModuleDict(), module);
+  if (helpers == nullptr) throw nb::import_error(module);
+  PyObject* const result =
+      EnterPython([&] { return PyObject_CallMethod(helpers, function, "OO", first.ptr(), second.ptr()); });
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
 }
-
-}  // namespace
 
 void Check(const absl::Status& status) {
   if (PyErr_Occurred() != nullptr) throw nb::python_error();
   if (status.ok()) return;
   const std::string code = absl::StatusCodeToString(status.code());
-  const nb::object error =
-      nb::module_::import_("replayring._errors")
-          .attr("from_status")(code.c_str(), nb::str(status.message().data(), status.message().size()));
+  const nb::object error = CallHelper("replayring._errors", "from_status", nb::str(code.c_str()),
+                                      nb::str(status.message().data(), status.message().size()));
   PyErr_SetObject(error.type().ptr(), error.ptr());
   throw nb::python_error();
 }
@@ -41,7 +33,7 @@ void WithoutGil(absl::FunctionRef<void()> work) {
   } catch (const std::exception&) {
     thrown = std::current_exception();
   }
-  RetakeGil(state);
+  EnterPython([&] { return (PyEval_RestoreThread(state), true); });
   if (thrown) std::rethrow_exception(thrown);
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include <unistd.h>
 
 #include <optional>
 #include <type_traits>
@@ -13,6 +14,26 @@
 namespace replayring::python {
 
 namespace nb = nanobind;
+
+// Makes a call of Python's C API during which the thread may have to take the GIL, as it may in any Python code.
+//
+// Before 3.14, Python ends a daemon thread that asks for the GIL during shutdown by unwinding its stack. That would
+// run destructors without the GIL, and abort at the first noexcept frame. Here it sleeps until the process exits.
+template <typename Call>
+auto EnterPython(Call call) {
+  struct Guard {
+    bool returned = false;
+    ~Guard() {
+      while (!returned) pause();
+    }
+  } guard;
+  const auto result = call();
+  guard.returned = true;
+  return result;
+}
+
+// Calls a function of one of the package's modules.
+nb::object CallHelper(const char* module, const char* function, nb::handle first, nb::handle second);
 
 // Raises the package's exception for an error, or the one that a signal handler raised during the call.
 void Check(const absl::Status& status);

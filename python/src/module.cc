@@ -111,6 +111,7 @@ void BindArrays(nb::module_& module) {
 void BindWriter(nb::module_& module) {
   nb::class_<NamedWriter>(module, "Writer")
       .def("envs", [](const NamedWriter& self) { return self.writer.envs(); })
+      .def("closed", [](const NamedWriter& self) { return self.writer.closed(); })
       .def("append",
            [](NamedWriter& self, const Object& step, const Object& is_last, const Object& is_terminal,
               const Object& envs, const Object& mask, Seconds timeout) {

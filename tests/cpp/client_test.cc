@@ -54,9 +54,11 @@ TEST_P(ClientTest, NegativeStridesWorkInAndOut) {
   Ok(writer.Extend({{"x", Array(&in.back(), DType::kInt32, {1, 3, 2}, {0, -8, -4})}}));
   Ok(writer.Flush());
   std::vector<int32_t> out(6);
-  Ok(client_.Sample("t", {.batch_size = 1, .length = 3, .out = {{"x", Array(&out[4], DType::kInt32, {1, 3, 2}, {0, -8, 4})}}}));
+  Ok(client_.Sample(
+      "t", {.batch_size = 1, .length = 3, .out = {{"x", Array(&out[4], DType::kInt32, {1, 3, 2}, {0, -8, 4})}}}));
   EXPECT_THAT(out, ElementsAre(4, 5, 2, 3, 0, 1));
-  EXPECT_THAT(client_.Sample("t", {.batch_size = 1, .length = 3, .out = {{"x", Array::Of(std::as_const(out).data(), {1, 3, 2})}}}),
+  EXPECT_THAT(client_.Sample(
+                  "t", {.batch_size = 1, .length = 3, .out = {{"x", Array::Of(std::as_const(out).data(), {1, 3, 2})}}}),
               Fails(StatusCode::kInvalidArgument, "read-only"));
 }
 
@@ -99,7 +101,8 @@ std::future<absl::Status> StartWaiting(const Server& server, const std::string& 
   client = Ok(transport == "local" ? server.client(options) : Connect(server.address(), options));
   Ok(client->CreateTable(CountingTable(1, 4)));
   *waiting = false;
-  auto result = std::async(std::launch::async, [copy = *client] { return copy.Sample("t", {.batch_size = 1}).status(); });
+  auto result =
+      std::async(std::launch::async, [copy = *client] { return copy.Sample("t", {.batch_size = 1}).status(); });
   waiting->wait(false);
   return result;
 }

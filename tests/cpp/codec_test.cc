@@ -11,7 +11,8 @@ namespace {
 // As gRPC delivers it: in fragments that end anywhere.
 grpc::ByteBuffer Fragment(const std::string& bytes, Random& random) {
   std::vector<grpc::Slice> slices;
-  for (size_t at = 0; at < bytes.size(); at += slices.back().size()) slices.emplace_back(bytes.substr(at, 1 + random.Below(40)));
+  for (size_t at = 0; at < bytes.size(); at += slices.back().size())
+    slices.emplace_back(bytes.substr(at, 1 + random.Below(40)));
   return {slices.data(), slices.size()};
 }
 

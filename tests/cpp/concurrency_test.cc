@@ -23,7 +23,8 @@ Table WideTable(int64_t num_envs, int64_t capacity, int64_t width) {
 
 absl::Status AppendStep(Writer& writer, int64_t k, int64_t width) {
   const std::vector<int64_t> values(width, k);
-  return writer.Append({{"wide", Array::Of(values.data(), {1, width})}, {"k", Array::Of(&k, {1})}}, {.is_last = k % 5 == 4});
+  return writer.Append({{"wide", Array::Of(values.data(), {1, width})}, {"k", Array::Of(&k, {1})}},
+                       {.is_last = k % 5 == 4});
 }
 
 void ExpectWhole(const Batch& batch, Boundary boundary) {
@@ -110,7 +111,8 @@ TEST(ConcurrencyTest, ThreadsThatShareAStreamGetEachBatchOnce) {
       std::vector<std::jthread> readers;
       for (int first = 0; first < threads; ++first) {
         readers.emplace_back([&, first] {
-          for (size_t i = first; i < starts.size(); i += threads) starts[i] = *Ok(stream.Next()).start().data<int64_t>();
+          for (size_t i = first; i < starts.size(); i += threads)
+            starts[i] = *Ok(stream.Next()).start().data<int64_t>();
         });
       }
     }
@@ -153,7 +155,8 @@ TEST(ConcurrencyTest, DeletingATableOrClosingAClientEndsEveryCallCleanly) {
       Ok(round % 2 == 0 ? client.DeleteTable("t") : client.Close());
     }
     for (const absl::Status& end : ends) {
-      EXPECT_TRUE(round % 2 == 0 ? absl::IsNotFound(end) : absl::IsFailedPrecondition(end) || absl::IsOutOfRange(end)) << end;
+      EXPECT_TRUE(round % 2 == 0 ? absl::IsNotFound(end) : absl::IsFailedPrecondition(end) || absl::IsOutOfRange(end))
+          << end;
     }
   }
 }

@@ -16,7 +16,7 @@ std::pair<std::vector<int64_t>, std::vector<int64_t>> DrawMany(const UniformSele
   std::vector<int64_t> envs(count);
   std::vector<int64_t> starts(count);
   Random random(1);
-  selector.Draw(random, envs, starts);
+  selector.Draw(random, {envs, starts});
   return {envs, starts};
 }
 

@@ -53,7 +53,8 @@ TEST_P(KernelsTest, AFewHugeSlicesWrapAndPadAcrossTasks) {
   const std::vector<int64_t> starts = {3, 1100, 2099};
   const std::vector<int32_t> valid = {600, 450, 2};
   std::vector<std::byte> out(3 * kLength * kRow, std::byte{1});
-  RunGather({kCapacity, kLength, envs, starts, valid, {{{ring.data(), 0, kRow}, out.data(), kLength * kRow, kRow}}}, threads_);
+  RunGather({kCapacity, kLength, envs, starts, valid, {{{ring.data(), 0, kRow}, out.data(), kLength * kRow, kRow}}},
+            threads_);
   const std::vector<std::byte> zeros(kRow);
   for (int64_t row = 0; row < 3 * kLength; ++row) {
     const int64_t b = row / kLength, t = row % kLength;
@@ -81,7 +82,6 @@ void ExpectLikeACast(void (*kernel)(const std::byte*, int64_t, std::byte*), cons
 
 TEST_P(KernelsTest, VectorConversionsRoundLikeScalarOnes) {
   const std::vector<std::byte> noise = RandomBytes(1 + 8 * 100'003);
-  ExpectLikeACast<double, float>(Float64ToFloat32, noise);
   ExpectLikeACast<float, Float16>(Float32ToFloat16, noise);
   ExpectLikeACast<float, BFloat16>(Float32ToBFloat16, noise);
   ExpectLikeACast<Float16, float>(Float16ToFloat32, noise);

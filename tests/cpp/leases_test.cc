@@ -20,7 +20,8 @@ class LeasesTest : public testing::Test {
   }
 
   std::shared_ptr<MemoryBudget> budget_ = std::make_shared<MemoryBudget>(1 << 20, 1 << 20);
-  std::shared_ptr<TableStore> store_ = Ok(TableStore::Create(CountingTable(3, 8), *budget_, std::make_shared<PlainThreads>(1)));
+  std::shared_ptr<TableStore> store_ =
+      Ok(TableStore::Create(CountingTable(3, 8), *budget_, std::make_shared<PlainThreads>(1)));
 };
 
 TEST_F(LeasesTest, ARepeatedAppendIsDroppedAndAGapRefused) {
@@ -38,7 +39,8 @@ TEST_F(LeasesTest, OnlyASilentRemoteWriterExpires) {
   Ok(store_->OpenLease({.writer_id = 3, .count = 1, .expires = false}));
   Ok(Append(1, 1, 0));
   Tick(Leases::kTicksToExpire);
-  EXPECT_THAT(store_->OpenLease({.writer_id = 4, .envs = {0}}), Fails(StatusCode::kFailedPrecondition, "another writer"));
+  EXPECT_THAT(store_->OpenLease({.writer_id = 4, .envs = {0}}),
+              Fails(StatusCode::kFailedPrecondition, "another writer"));
   Ok(store_->RenewLease(2));
   Tick(1);
 

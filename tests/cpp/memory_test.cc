@@ -38,8 +38,11 @@ TEST(MemoryTest, TheLowestCgroupLimitCounts) {
 }
 
 TEST(MemoryTest, TablesAndWeightsShareTheLimitAndGiveItBack) {
-  const auto database = Ok(Database::Create({.executor = std::make_shared<PlainThreads>(1), .memory_limit = 64 * kMiB}));
-  const auto table = [](const char* name, int64_t mebibytes) { return Table{name, {{"x", DType::kUInt8, {kMiB}}}, 1, mebibytes}; };
+  const auto database =
+      Ok(Database::Create({.executor = std::make_shared<PlainThreads>(1), .memory_limit = 64 * kMiB}));
+  const auto table = [](const char* name, int64_t mebibytes) {
+    return Table{name, {{"x", DType::kUInt8, {kMiB}}}, 1, mebibytes};
+  };
   const auto refused = [](const char* text) { return Fails(absl::StatusCode::kResourceExhausted, text); };
   EXPECT_THAT(database->CreateTable(table("a", 1024)), testing::AllOf(refused("1 GiB"), refused("64 MiB")));
   Ok(database->CreateTable(table("a", 40)));

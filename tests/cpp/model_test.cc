@@ -16,8 +16,12 @@ class Scenario {
   Scenario(Client client, uint64_t seed)
       : client_(std::move(client)),
         random_(seed),
-        table_{"t", {{"k", DType::kInt64}, {"tag", DType::kUInt8, {3}}}, 1 + Below(4), 1 + Below(seed % 2 ? 40 : 9)},
-        end_odds_(2 + Below(12)),
+        scale_(seed % 8 == 7 ? 30 : 1),
+        table_{"t",
+               {{"k", DType::kInt64}, {"tag", DType::kUInt8, {3}}},
+               1 + Below(4),
+               scale_ > 1 ? 100 + Below(100) : 1 + Below(seed % 2 ? 40 : 9)},
+        end_odds_(2 + Below(6 * (1 + scale_))),
         model_(table_.num_envs, table_.capacity) {
     Ok(client_.CreateTable(table_));
     writer_ = Ok(client_.NewWriter("t", table_.num_envs));
@@ -61,7 +65,7 @@ class Scenario {
     for (int64_t env = 0; env < table_.num_envs; ++env) {
       if (Below(4) != 0) envs.insert(envs.begin() + Below(std::ssize(envs) + 1), env);
     }
-    const int64_t length = single ? 1 : Below(Below(8) == 0 ? 3 * table_.capacity : 7);
+    const int64_t length = single ? 1 : Below(Below(8) == 0 ? 3 * table_.capacity : 7 * scale_);
     std::vector<int64_t> values;
     std::vector<uint8_t> tags;
     std::vector<bool> last;
@@ -87,7 +91,7 @@ class Scenario {
 
   void CheckSample() {
     const auto boundary = static_cast<Boundary>(Below(3));
-    const int64_t length = 1 + Below(Below(3) == 0 ? table_.capacity + 2 : 5);
+    const int64_t length = 1 + Below(Below(3) == 0 ? table_.capacity + 2 : 5 * scale_);
     const std::set<Model::Start> eligible = model_.Eligible(length, boundary);
     // Either so many draws that missing an eligible start has a chance below 1e-10, or very few.
     const bool exhaustive = Below(2) == 0;
@@ -137,8 +141,8 @@ class Scenario {
       const Model::Row& row = rows[t];
       ASSERT_EQ(batch.at("k").data<int64_t>()[at], row.value);
       ASSERT_EQ(batch.steps().data<int64_t>()[at], row.stored ? start.second + t : 0);
-      ASSERT_EQ((std::array{flag(batch.mask()), flag(batch.is_first()), flag(batch.is_last()), flag(batch.is_terminal()),
-                            flag(batch.is_interrupted())}),
+      ASSERT_EQ((std::array{flag(batch.mask()), flag(batch.is_first()), flag(batch.is_last()),
+                            flag(batch.is_terminal()), flag(batch.is_interrupted())}),
                 (std::array{row.stored, row.first, row.last, row.terminal, row.interrupted}));
       for (int64_t i = 0; i < 3; ++i) ASSERT_EQ(batch.at("tag").data<uint8_t>()[3 * at + i], Tag(row.value, i));
     }
@@ -146,6 +150,7 @@ class Scenario {
 
   Client client_;
   Random random_;
+  int64_t scale_;  // Some scenarios have slices long enough for their flags to be summarized.
   Table table_;
   int64_t end_odds_;
   Model model_;

@@ -42,7 +42,8 @@ MATCHER_P2(Fails, code, text, "") {
 
 template <typename T>
 std::vector<T> Values(const Array& array) {
-  if (array.data<T>() == nullptr || !array.contiguous()) throw std::runtime_error("not a contiguous array of this type");
+  if (array.data<T>() == nullptr || !array.contiguous())
+    throw std::runtime_error("not a contiguous array of this type");
   return std::vector<T>(array.data<T>(), array.data<T>() + array.size());
 }
 

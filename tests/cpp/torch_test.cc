@@ -21,7 +21,8 @@ at::Tensor Bits(const at::Tensor& tensor) {
 }
 
 enum class Layout : uint8_t { kContiguous, kReversedAxes, kSwappedLeading, kEveryOther };
-constexpr std::array kLayouts = {Layout::kContiguous, Layout::kReversedAxes, Layout::kSwappedLeading, Layout::kEveryOther};
+constexpr std::array kLayouts = {Layout::kContiguous, Layout::kReversedAxes, Layout::kSwappedLeading,
+                                 Layout::kEveryOther};
 
 at::Tensor RandomTensor(DType dtype, const Shape& shape, Layout layout) {
   std::vector<int64_t> order(shape.size());
@@ -70,10 +71,15 @@ TEST_P(TorchTest, GathersAgreeWithIndexingForEveryDtypeStrideAndWrap) {
       const Shape leading = time_major ? Shape{kLength, kBatch} : Shape{kBatch, kLength};
       Tensors out;
       for (const Field& field : table.fields) {
-        if (variant >= 2) out[field.name] = RandomTensor(field.dtype, Prepend(leading, field.shape), kLayouts[variant / 2 - 1]);
+        if (variant >= 2)
+          out[field.name] = RandomTensor(field.dtype, Prepend(leading, field.shape), kLayouts[variant / 2 - 1]);
       }
-      const TensorBatch batch = Ok(Sample(client_, "t", {.batch_size = kBatch, .length = kLength, .time_major = time_major,
-                                                         .seed = variant, .out = Ok(FromTensors(out))}));
+      const TensorBatch batch = Ok(Sample(client_, "t",
+                                          {.batch_size = kBatch,
+                                           .length = kLength,
+                                           .time_major = time_major,
+                                           .seed = variant,
+                                           .out = Ok(FromTensors(out))}));
       ASSERT_TRUE((batch.start() % kCapacity + kLength > kCapacity).any().item<bool>()) << "no slice wraps around";
       const auto arrange = [&](const at::Tensor& tensor) { return time_major ? tensor.transpose(0, 1) : tensor; };
       const at::Tensor steps = batch.start().unsqueeze(1) + at::arange(kLength);
@@ -122,7 +128,8 @@ TEST_P(TorchTest, TensorsShareMemoryAndKeepItAlive) {
 
   at::Tensor kept;
   {
-    const TensorBatch batch = Ok(Read(client_, "t", at::zeros({1}, at::kInt), at::zeros({1}, at::kLong), {.length = 2}));
+    const TensorBatch batch =
+        Ok(Read(client_, "t", at::zeros({1}, at::kInt), at::zeros({1}, at::kLong), {.length = 2}));
     kept = batch.at("x");
     EXPECT_EQ(kept.data_ptr(), batch.batch().at("x").bytes());
     EXPECT_TRUE(batch.is_terminal().equal(at::arange(2).view({1, 2}) == 1));

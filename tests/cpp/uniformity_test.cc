@@ -19,14 +19,16 @@ double ChiSquareDeviate(const std::set<Model::Start>& cells, Counts counts) {
   for (const auto& [start, count] : counts) draws += static_cast<double>(count);
   const double expected = draws / static_cast<double>(cells.size());
   double statistic = 0;
-  for (const Model::Start& start : cells) statistic += std::pow(static_cast<double>(counts[start]) - expected, 2) / expected;
+  for (const Model::Start& start : cells)
+    statistic += std::pow(static_cast<double>(counts[start]) - expected, 2) / expected;
   EXPECT_EQ(counts.size(), cells.size()) << "a start that is not eligible was drawn";
   const auto freedom = static_cast<double>(cells.size() - 1);
   return (std::cbrt(statistic / freedom) - 1 + 2 / (9 * freedom)) / std::sqrt(2 / (9 * freedom));
 }
 
 Counts Tally(const Batch& batch, Counts counts = {}) {
-  for (int64_t b = 0; b < batch.batch_size(); ++b) ++counts[{batch.env().data<int64_t>()[b], batch.start().data<int64_t>()[b]}];
+  for (int64_t b = 0; b < batch.batch_size(); ++b)
+    ++counts[{batch.env().data<int64_t>()[b], batch.start().data<int64_t>()[b]}];
   return counts;
 }
 

@@ -71,8 +71,7 @@ bool ConvertWithVectors(DType from_dtype, DType to_dtype, const std::byte* from,
     kernel(from, count, to);
     return true;
   };
-  return attempt(DType::kFloat64, DType::kFloat32, Float64ToFloat32) ||
-         attempt(DType::kFloat32, DType::kFloat16, Float32ToFloat16) ||
+  return attempt(DType::kFloat32, DType::kFloat16, Float32ToFloat16) ||
          attempt(DType::kFloat32, DType::kBFloat16, Float32ToBFloat16) ||
          attempt(DType::kFloat16, DType::kFloat32, Float16ToFloat32) ||
          attempt(DType::kUInt8, DType::kFloat32, UInt8ToFloat32);

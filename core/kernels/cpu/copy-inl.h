@@ -28,22 +28,25 @@ HWY_INLINE void CopyEnds(std::byte* to, const std::byte* from, size_t bytes) {
   std::memcpy(to + bytes - kWidth, from + bytes - kWidth, kWidth);
 }
 
+HWY_INLINE void CopyLine(std::byte* to, const std::byte* from) {
+  const hn::CappedTag<uint8_t, kCacheLine> tag;
+  for (size_t i = 0; i < kCacheLine; i += hn::Lanes(tag)) {
+    hn::StoreU(hn::LoadU(tag, reinterpret_cast<const uint8_t*>(from + i)), tag, reinterpret_cast<uint8_t*>(to + i));
+  }
+}
+
 // memcpy, without the call and the choice of method that dominate it on short runs.
 HWY_INLINE void CopyRun(std::byte* to, const std::byte* from, size_t bytes) {
   constexpr size_t kLibraryFrom = 2048;
-  const hn::CappedTag<uint8_t, 64> tag;
-  const size_t lanes = hn::Lanes(tag);
-  if (bytes >= 64) {
+  if (bytes >= kCacheLine) {
     if (bytes >= kLibraryFrom) {
       std::memcpy(to, from, bytes);
       return;
     }
-    auto* out = reinterpret_cast<uint8_t*>(to);
-    const auto* in = reinterpret_cast<const uint8_t*>(from);
-    const size_t last = bytes - lanes;
     // Aligning the stores would make the loop's length vary from run to run, which costs more than it saves.
-    for (size_t i = 0; i < last; i += lanes) hn::StoreU(hn::LoadU(tag, in + i), tag, out + i);
-    hn::StoreU(hn::LoadU(tag, in + last), tag, out + last);
+    const size_t last = bytes - kCacheLine;
+    for (size_t i = 0; i < last; i += kCacheLine) CopyLine(to + i, from + i);
+    CopyLine(to + last, from + last);
   } else if (bytes >= 32) {
     CopyEnds<32>(to, from, bytes);
   } else if (bytes >= 16) {
@@ -57,6 +60,18 @@ HWY_INLINE void CopyRun(std::byte* to, const std::byte* from, size_t bytes) {
   } else if (bytes == 1) {
     *to = *from;
   }
+}
+
+// Copies one run while it prefetches another of the same size, a line of each at a time.
+HWY_INLINE void CopyAndPrefetch(std::byte* to, const std::byte* from, size_t bytes, const std::byte* later) {
+  const size_t last = bytes - kCacheLine;
+  for (size_t i = 0; i < last; i += kCacheLine) {
+    __builtin_prefetch(later + i);
+    CopyLine(to + i, from + i);
+  }
+  __builtin_prefetch(later + last);
+  __builtin_prefetch(later + bytes - 1);
+  CopyLine(to + last, from + last);
 }
 
 // Writes past the caches, so that the lines to be overwritten are never read. Follow it with hwy::FlushStream().

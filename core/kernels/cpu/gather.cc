@@ -7,6 +7,7 @@
 #include "core/divider.h"
 #include "core/kernels/plan.h"
 #include "core/sizes.h"
+#include "core/step_flags.h"
 
 // clang-format off
 #undef HWY_TARGET_INCLUDE
@@ -30,27 +31,37 @@ struct Piece {
   int32_t valid_rows;
 };
 
+// Copies any slice, also one that wraps around the ring's end or is padded.
+HWY_NOINLINE void CopyAnySlice(const Column& from, Piece piece, int64_t rows, std::byte* out) {
+  const int64_t unwrapped = piece.unwrapped_rows * from.row_bytes;
+  const int64_t valid = piece.valid_rows * from.row_bytes;
+  std::memcpy(out, from.Row(piece.env, piece.position), unwrapped);
+  std::memcpy(out + unwrapped, from.Row(piece.env, 0), valid - unwrapped);
+  std::memset(out + valid, 0, rows * from.row_bytes - valid);
+}
+
+enum class Method : uint8_t { kInterleaved, kPlain, kStream };
+
 // For an output in which the rows of a slice are adjacent.
-template <bool kStream>
-void CopySlices(const Column from, const Piece* pieces, int64_t count, int64_t rows, std::byte* out, int64_t stride) {
+template <Method kMethod>
+HWY_NOINLINE void CopySlices(const Column& column, const Piece* pieces, int64_t count, int64_t rows, std::byte* out,
+                             int64_t stride) {
+  const Column from = column;  // The stores below could alias a reference.
   const int64_t bytes = rows * from.row_bytes;
   const Lookahead ahead(bytes);
   for (int64_t i = 0; i < std::min(ahead.runs, count); ++i) {
     PrefetchRun(from.Row(pieces[i].env, pieces[i].position), ahead.bytes);
   }
   for (int64_t i = 0; i < count; ++i, out += stride) {
-    if (const int64_t next = i + ahead.runs; next < count) {
-      PrefetchRun(from.Row(pieces[next].env, pieces[next].position), ahead.bytes);
-    }
-    const Piece piece = pieces[i];
-    const std::byte* in = from.Row(piece.env, piece.position);
-    if (piece.unwrapped_rows != rows) [[unlikely]] {
-      const int64_t unwrapped = piece.unwrapped_rows * from.row_bytes;
-      const int64_t valid = piece.valid_rows * from.row_bytes;
-      std::memcpy(out, in, unwrapped);
-      std::memcpy(out + unwrapped, from.Row(piece.env, 0), valid - unwrapped);
-      std::memset(out + valid, 0, bytes - valid);
-    } else if constexpr (kStream) {
+    const Piece& next = pieces[std::min(i + ahead.runs, count - 1)];
+    const std::byte* later = from.Row(next.env, next.position);
+    const std::byte* in = from.Row(pieces[i].env, pieces[i].position);
+    if constexpr (kMethod != Method::kInterleaved) PrefetchRun(later, ahead.bytes);
+    if (pieces[i].unwrapped_rows != rows) [[unlikely]] {
+      CopyAnySlice(column, pieces[i], rows, out);
+    } else if constexpr (kMethod == Method::kInterleaved) {
+      CopyAndPrefetch(out, in, bytes, later);
+    } else if constexpr (kMethod == Method::kStream) {
       StreamRun(out, in, bytes);
     } else {
       CopyRun(out, in, bytes);
@@ -86,10 +97,13 @@ void CopyBlock(const GatherPlan::Copy& copy, const Piece* pieces, int64_t count,
   constexpr int64_t kStreamRunsFrom = 4096;
   const int64_t row_bytes = copy.from.row_bytes;
   if (copy.step_stride == row_bytes || rows == 1) {
-    if (stream && rows * row_bytes >= kStreamRunsFrom) {
-      CopySlices<true>(copy.from, pieces, count, rows, out, copy.slice_stride);
+    const int64_t bytes = rows * row_bytes;
+    if (bytes >= kCacheLine && bytes <= Lookahead::kMostBytes) {
+      CopySlices<Method::kInterleaved>(copy.from, pieces, count, rows, out, copy.slice_stride);
+    } else if (stream && bytes >= kStreamRunsFrom) {
+      CopySlices<Method::kStream>(copy.from, pieces, count, rows, out, copy.slice_stride);
     } else {
-      CopySlices<false>(copy.from, pieces, count, rows, out, copy.slice_stride);
+      CopySlices<Method::kPlain>(copy.from, pieces, count, rows, out, copy.slice_stride);
     }
   } else if (row_bytes == 1) {
     CopyRows<1>(copy, pieces, count, rows, out);
@@ -102,24 +116,74 @@ void CopyBlock(const GatherPlan::Copy& copy, const Piece* pieces, int64_t count,
   }
 }
 
+// Whether the flags between the first and the last of `rows` are all plain.
+HWY_INLINE bool PlainWithin(const uint8_t* flags, int64_t rows) {
+  const hn::CappedTag<uint8_t, kSummarizeFrom / 2> tag;
+  const auto lanes = static_cast<int64_t>(hn::Lanes(tag));
+  const int64_t last = rows - 1 - lanes;
+  auto bits = hn::LoadU(tag, flags + last);
+  for (int64_t i = 1; i < last; i += lanes) bits = hn::Or(bits, hn::LoadU(tag, flags + i));
+  return hn::AllTrue(tag, hn::Eq(bits, hn::Set(tag, kStepStored)));
+}
+
+HWY_NOINLINE void SummarizeFlags(const GatherPlan::Copy& copy, const Piece* pieces, int64_t count, int64_t rows,
+                                 std::byte* out, uint8_t* summaries) {
+  constexpr int64_t kAhead = 12;
+  const Column from = copy.from;
+  for (int64_t i = 0; i < count; ++i) {
+    if (const int64_t next = i + kAhead; next < count && summaries[next] == kNoSummary) {
+      const std::byte* later = from.Row(pieces[next].env, pieces[next].position);
+      __builtin_prefetch(later);
+      __builtin_prefetch(later + kCacheLine);
+      __builtin_prefetch(later + rows - 1);
+    }
+    if (summaries[i] != kNoSummary) continue;
+    const auto* flags = reinterpret_cast<const uint8_t*>(from.Row(pieces[i].env, pieces[i].position));
+    if (pieces[i].unwrapped_rows == rows && PlainWithin(flags, rows)) {
+      summaries[i] = flags[0] | flags[rows - 1];
+    } else {
+      CopyAnySlice(copy.from, pieces[i], rows, out + i * copy.slice_stride);
+    }
+  }
+}
+
+void FindPieces(const GatherPlan& plan, int64_t begin, int64_t count, int64_t first_row, int64_t rows, Piece* pieces) {
+  const int64_t capacity = plan.capacity;
+  const Divider ring(capacity);
+  const int64_t* envs = plan.envs.data() + begin;
+  const int64_t* starts = plan.starts.data() + begin;
+  const int32_t* valid_rows = plan.valid_rows.empty() ? nullptr : plan.valid_rows.data() + begin;
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t position = ring.Divide(starts[i] + first_row).remainder;
+    const int64_t valid = valid_rows == nullptr ? rows : std::clamp<int64_t>(valid_rows[i] - first_row, 0, rows);
+    pieces[i] = {static_cast<int32_t>(envs[i]), static_cast<int32_t>(position),
+                 static_cast<int32_t>(std::min(valid, capacity - position)), static_cast<int32_t>(valid)};
+  }
+}
+
 }  // namespace
 
 // Copies rows [first_row, first_row + rows) of slices [begin, end).
 void GatherTile(const GatherPlan& plan, int64_t begin, int64_t end, int64_t first_row, int64_t rows, bool stream) {
-  const Divider ring(plan.capacity);
+  const bool summarize = !plan.summaries.empty();
   std::array<Piece, kBlock> pieces;
   for (; begin < end; begin += kBlock) {
     const int64_t count = std::min(kBlock, end - begin);
-    for (int64_t i = 0; i < count; ++i) {
-      const int64_t position = ring.Divide(plan.starts[begin + i] + first_row).remainder;
-      const int64_t valid =
-          plan.valid_rows.empty() ? rows : std::clamp<int64_t>(plan.valid_rows[begin + i] - first_row, 0, rows);
-      pieces[i] = {static_cast<int32_t>(plan.envs[begin + i]), static_cast<int32_t>(position),
-                   static_cast<int32_t>(std::min(valid, plan.capacity - position)), static_cast<int32_t>(valid)};
-    }
-    for (const GatherPlan::Copy& copy : plan.copies) {
+    FindPieces(plan, begin, count, first_row, rows, pieces.data());
+    for (const GatherPlan::Copy& copy : std::span(plan.copies).first(plan.copies.size() - (summarize ? 1 : 0))) {
       CopyBlock(copy, pieces.data(), count, rows, copy.out + begin * copy.slice_stride + first_row * copy.step_stride,
                 stream);
+    }
+    if (first_row != 0) continue;  // The rest is done for whole slices, even if the fields are cut along time.
+    if (plan.out_envs != nullptr) {
+      std::copy_n(&plan.envs[begin], count, plan.out_envs + begin);
+      std::copy_n(&plan.starts[begin], count, plan.out_starts + begin);
+    }
+    if (summarize) {
+      if (rows != plan.length) FindPieces(plan, begin, count, 0, plan.length, pieces.data());
+      const GatherPlan::Copy& flags = plan.copies.back();
+      SummarizeFlags(flags, pieces.data(), count, plan.length, flags.out + begin * flags.slice_stride,
+                     plan.summaries.data() + begin);
     }
   }
   if (stream) hwy::FlushStream();

@@ -57,16 +57,6 @@ void FillSteps(int64_t first, int64_t count, int64_t* out) {
   for (int64_t i = end; i < count; ++i) out[i] = first + i;
 }
 
-void Float64ToFloat32(const std::byte* in, int64_t count, std::byte* out) {
-  const hn::ScalableTag<double> wide;
-  const hn::Rebind<float, decltype(wide)> narrow;
-  const int64_t end = VectorPart(wide, count);
-  for (int64_t i = 0; i < end; i += static_cast<int64_t>(hn::Lanes(wide))) {
-    StoreBytes(hn::DemoteTo(narrow, LoadBytes(wide, in + i * 8)), narrow, out + i * 4);
-  }
-  ConvertTail<double, float>(in, end, count, out);
-}
-
 void Float32ToFloat16(const std::byte* in, int64_t count, std::byte* out) {
   int64_t end = 0;
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2  // Without F16C, Highway's version is not exact for every input.
@@ -129,17 +119,12 @@ HWY_AFTER_NAMESPACE();
 namespace replayring {
 
 HWY_EXPORT(FillSteps);
-HWY_EXPORT(Float64ToFloat32);
 HWY_EXPORT(Float32ToFloat16);
 HWY_EXPORT(Float32ToBFloat16);
 HWY_EXPORT(Float16ToFloat32);
 HWY_EXPORT(UInt8ToFloat32);
 
 void FillSteps(int64_t first, int64_t count, int64_t* out) { HWY_DYNAMIC_DISPATCH(FillSteps)(first, count, out); }
-
-void Float64ToFloat32(const std::byte* in, int64_t count, std::byte* out) {
-  HWY_DYNAMIC_DISPATCH(Float64ToFloat32)(in, count, out);
-}
 
 void Float32ToFloat16(const std::byte* in, int64_t count, std::byte* out) {
   HWY_DYNAMIC_DISPATCH(Float32ToFloat16)(in, count, out);

@@ -11,7 +11,6 @@ namespace replayring {
 void FillSteps(int64_t first, int64_t count, int64_t* out);
 
 // Each rounds to nearest, ties to even.
-void Float64ToFloat32(const std::byte* in, int64_t count, std::byte* out);
 void Float32ToFloat16(const std::byte* in, int64_t count, std::byte* out);
 void Float32ToBFloat16(const std::byte* in, int64_t count, std::byte* out);
 void Float16ToFloat32(const std::byte* in, int64_t count, std::byte* out);

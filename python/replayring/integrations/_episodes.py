@@ -117,7 +117,7 @@ class Episodes:
         try:
             self._backlog.finish(self._final_rows(self._obs, self._open, self._none))
         except FailedPrecondition:
-            if not self._writer_is_closed():  # Closing it has ended the episodes, one step earlier.
+            if not self._writer.closed:  # Closing it has ended the episodes, one step earlier.
                 raise
 
     def _catch_up(self) -> None:
@@ -140,11 +140,3 @@ class Episodes:
 
     def _end_episodes(self, final: Rows, ended: Mask, terminal: Mask) -> Write:
         return partial(self._writer.end_episode, final, is_terminal=terminal[ended], envs=self._ids[ended])
-
-    def _writer_is_closed(self) -> bool:
-        """A call that skips every row never reaches the table, so a lost lease doesn't fail it."""
-        try:
-            self._writer.end_episode(self._obs, mask=self._none)
-        except FailedPrecondition:
-            return True
-        return False
