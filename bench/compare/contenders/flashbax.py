@@ -1,0 +1,63 @@
+"""Flashbax's trajectory buffer: jitted, with the state donated to `add` as its README advises."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import flashbax  # type: ignore[import-not-found]
+import jax
+import jax.numpy as jnp
+
+import steps
+import timing
+from workloads import Workload
+
+
+class _Buffer:
+    def __init__(self, workload: Workload) -> None:
+        jax.config.update("jax_cpu_enable_async_dispatch", False)  # Every result is waited for at once.
+        jax.config.update("jax_enable_x64", any(field.dtype == "int64" for field in workload.fields))
+        self.functions = flashbax.make_trajectory_buffer(
+            add_batch_size=workload.num_envs,
+            sample_batch_size=workload.batch_size,
+            sample_sequence_length=workload.length,
+            period=1,
+            min_length_time_axis=workload.length,
+            max_length_time_axis=workload.capacity,
+        )
+        self.add = jax.jit(self.functions.add, donate_argnums=0)
+        example = {field.name: jnp.zeros(field.shape, field.dtype) for field in workload.fields}
+        self.state = jax.jit(self.functions.init)(example)
+        for start, count in steps.chunks(workload):
+            self.state = jax.block_until_ready(self.add(self.state, steps.block(workload, start, count)))
+
+
+class Sample(timing.Sampler):
+    def __init__(self, workload: Workload) -> None:
+        self.workload = workload
+        self.buffer = _Buffer(workload)
+        self.key = jax.random.PRNGKey(0)
+        self.draw = jax.jit(self._draw)
+
+    def _draw(self, state: Any, key: jax.Array) -> tuple[Any, jax.Array]:
+        key, used = jax.random.split(key)
+        return self.buffer.functions.sample(state, used).experience, key
+
+    def sample(self) -> Any:
+        batch, self.key = self.draw(self.buffer.state, self.key)
+        return jax.block_until_ready(batch)
+
+
+class Append(timing.Appender):
+    def __init__(self, workload: Workload) -> None:
+        self.buffer = _Buffer(workload)
+        super().__init__(workload)
+
+    def prepare(self, step: int) -> Any:
+        return jax.device_put(steps.block(self.workload, step, 1))
+
+    def append(self, prepared: Any) -> None:
+        self.buffer.state = self.buffer.add(self.buffer.state, prepared)
+        self.buffer.state.current_index.block_until_ready()  # The results of one call are ready together.
+
+    def newest(self) -> Mapping[str, Any]:
+        return {name: array[:, 0] for name, array in self.buffer.state.experience.items()}
