@@ -15,6 +15,8 @@ struct ServeFlags {
   std::optional<std::string> listen;
   std::optional<std::string> memory_limit;
   std::optional<int64_t> threads;
+  std::optional<std::string> shm_socket;
+  std::optional<std::string> shm_access;
   bool allow_unauthenticated = false;
   std::string log_level = "info";
 };

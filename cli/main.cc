@@ -21,6 +21,12 @@ CLI::App* AddServe(CLI::App& app, ServeFlags& flags) {
   serve->add_option("--memory-limit", flags.memory_limit, "For tables and weights, such as 4GiB [80% of the memory]")
       ->type_name("SIZE");
   serve->add_option("--threads", flags.threads, "For one gather or append [all CPUs]")->type_name("N");
+  serve
+      ->add_option("--shm-socket", flags.shm_socket,
+                   "Where learners on this host get shared memory [a new name in /tmp]")
+      ->type_name("PATH");
+  serve->add_option("--shm-access", flags.shm_access, "Who may use that socket: user, group, all or none [user]")
+      ->type_name("WHO");
   serve->add_flag("--allow-unauthenticated", flags.allow_unauthenticated,
                   "Listen beyond loopback, where anyone who reaches the port has full access");
   serve->add_option("--log-level", flags.log_level, "What to log on standard error")

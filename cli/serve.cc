@@ -17,6 +17,8 @@ absl::StatusOr<ServerConfig> Configure(const ServeFlags& flags) {
   ServerOptions& options = config.options;
   if (flags.listen) options.address = *flags.listen;
   if (flags.threads) options.threads = flags.threads;
+  if (flags.shm_socket) options.shm_socket = flags.shm_socket;
+  if (flags.shm_access) options.shm_access = *flags.shm_access;
   if (flags.allow_unauthenticated) options.allow_unauthenticated = true;
   if (flags.memory_limit) {
     const absl::StatusOr<int64_t> bytes = ParseSize(*flags.memory_limit);

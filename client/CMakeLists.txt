@@ -17,7 +17,9 @@ if(REPLAYRING_GRPC)
     remote/connect.cc
     remote/grpc_channel.cc
     remote/grpc_transport.cc
-    remote/remote_sink.cc)
+    remote/remote_sink.cc
+    remote/shm_link.cc
+    remote/shm_transport.cc)
   target_link_libraries(replayring_remote PUBLIC replayring_client PRIVATE replayring_proto)
 endif()
 

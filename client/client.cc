@@ -141,13 +141,13 @@ absl::StatusOr<BatchStream> Client::Stream(std::string_view table, const StreamO
   if (options.prefetch < 0 || options.prefetch > kMaxPrefetch) {
     return InvalidArgument("prefetch must be from 0 to {}, got {}", kMaxPrefetch, options.prefetch);
   }
-  Query query = DrawQuery(table, options);
+  const Query query = DrawQuery(table, options);
   RR_RETURN_IF_ERROR(CheckQuery(query));
   RR_ASSIGN_OR_RETURN(Connection::Call call, connection_->Begin(options.timeout));
   RR_ASSIGN_OR_RETURN(const TableInfo info, call.transport->Info(table, call.wait));
   RR_RETURN_IF_ERROR(ResolveQuery(info.table, query).status());
-  auto stream = MakeSharedUnlessForked<BatchStream::Impl>(connection_, call.transport, std::move(query),
-                                                          options.prefetch, options.timeout);
+  auto stream =
+      MakeSharedUnlessForked<BatchStream::Impl>(connection_, call.transport, query, options.prefetch, options.timeout);
   RR_RETURN_IF_ERROR(connection_->Adopt(stream));
   return BatchStream(std::move(stream));
 }

@@ -23,6 +23,11 @@ absl::StatusOr<Client> Connection::MakeClient(std::shared_ptr<Transport> transpo
   return Client(MakeSharedUnlessForked<Connection>(std::move(transport), options));
 }
 
+std::string_view Connection::transport_name() const {
+  const std::shared_ptr<Transport> transport = any_transport_.lock();
+  return transport != nullptr ? transport->name() : first_transport_name_;
+}
+
 absl::StatusOr<Wait> Connection::NewWait(Timeout timeout) const {
   RR_RETURN_IF_ERROR(fork_guard_.Check());
   return MakeWait(options_, timeout, &closed_);

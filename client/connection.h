@@ -4,7 +4,7 @@
 #include <atomic>
 #include <functional>
 #include <memory>
-#include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -38,9 +38,12 @@ class Connection {
   static absl::StatusOr<Client> MakeClient(std::shared_ptr<Transport> transport, const ClientOptions& options);
 
   Connection(std::shared_ptr<Transport> transport, ClientOptions options)
-      : options_(std::move(options)), transport_name_(transport->name()), transport_(std::move(transport)) {}
+      : options_(std::move(options)),
+        first_transport_name_(transport->name()),
+        any_transport_(transport),
+        transport_(std::move(transport)) {}
 
-  const std::string& transport_name() const { return transport_name_; }
+  std::string_view transport_name() const;
   const ForkGuard& fork_guard() const { return fork_guard_; }
 
   // Each fails in a forked child before it takes any lock.
@@ -52,7 +55,8 @@ class Connection {
 
  private:
   const ClientOptions options_;
-  const std::string transport_name_;
+  const std::string_view first_transport_name_;
+  const std::weak_ptr<Transport> any_transport_;  // Needs no lock, so a forked child can ask its name.
   const ForkGuard fork_guard_;
   std::atomic<bool> closed_ = false;  // Set once the writers have had their time to flush.
   mutable Mutex mutex_;

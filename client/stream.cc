@@ -1,20 +1,31 @@
+#include <algorithm>
+
 #include "client/stream_impl.h"
 #include "core/status.h"
 #include "core/text.h"
 
 namespace replayring {
+namespace {
 
-BatchStream::Impl::Impl(std::shared_ptr<Connection> connection, std::shared_ptr<Transport> transport, Query query,
-                        int64_t prefetch, Timeout timeout)
+Obstacle OnItsWay(const Query& query) {
+  return {fmt::format("table {}: the next batch is on its way", Quote(query.table))};
+}
+
+}  // namespace
+
+BatchStream::Impl::Impl(std::shared_ptr<Connection> connection, const std::shared_ptr<Transport>& transport,
+                        const Query& query, int64_t prefetch, Timeout timeout)
     : connection_(std::move(connection)), prefetch_(prefetch), timeout_(timeout) {
   const MutexLock lock(mutex_);
-  drawer_ = std::thread(
-      [this, transport = std::move(transport), query = std::move(query)] { DrawBatches(*transport, query); });
+  obstacle_ = OnItsWay(query);
+  for (int64_t i = 0; i < std::clamp<int64_t>(prefetch, 1, transport->overlapping_draws()); ++i) {
+    drawers_.emplace_back([this, transport, query] { DrawBatches(*transport, query); });
+  }
 }
 
 // The draws have no deadline of their own. So a caller's timeout loses no batch, and a seed gives one sequence.
 void BatchStream::Impl::DrawBatches(Transport& transport, Query query) {
-  const Obstacle on_its_way{fmt::format("table {}: the next batch is on its way", Quote(query.table))};
+  const Obstacle on_its_way = OnItsWay(query);
   const Wait::Hooks hooks{.cancelled =
                               [this] {
                                 const MutexLock lock(mutex_);
@@ -25,18 +36,20 @@ void BatchStream::Impl::DrawBatches(Transport& transport, Query query) {
                                 const MutexLock lock(mutex_);
                                 obstacle_ = obstacle;
                               }};
-  for (uint64_t& index = std::get<UniformDraw>(query.slices).batch_index;; ++index) {
+  for (uint64_t& index = std::get<UniformDraw>(query.slices).batch_index;;) {
     {
       const MutexLock lock(mutex_);
-      obstacle_ = on_its_way;
       while (end_.ok() && !WantsBatch()) changed_.Wait(mutex_);
       if (!end_.ok()) return;
+      index = delivered_ + coming_.size();
+      coming_.emplace_back();
     }
     Wait wait(Wait::kEndless, hooks);
     absl::StatusOr<BatchData> batch = transport.Sample(query, {}, wait);
     const MutexLock lock(mutex_);
     end_.Update(batch.status());
-    if (end_.ok()) ready_.emplace_back(*std::move(batch));
+    if (end_.ok()) coming_[index - delivered_].emplace(*std::move(batch));
+    obstacle_ = on_its_way;
     changed_.NotifyAll();
   }
 }
@@ -47,29 +60,30 @@ absl::StatusOr<Batch> BatchStream::Impl::Next(Timeout timeout) {
   ++callers_;
   if (prefetch_ == 0) changed_.NotifyAll();
   absl::Status status;
-  while (status.ok() && end_.ok() && ready_.empty()) {
+  while (status.ok() && end_.ok() && !Ready()) {
     status = wait.Block(mutex_, changed_, [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS { return obstacle_; });
   }
   --callers_;
   RR_RETURN_IF_ERROR(status);
-  if (ready_.empty()) return end_;
-  Batch batch = std::move(ready_.front());
-  ready_.pop_front();
+  if (!Ready()) return end_;
+  Batch batch = *std::move(coming_.front());  // NOLINT(bugprone-unchecked-optional-access): Ready() has looked.
+  coming_.pop_front();
+  ++delivered_;
   changed_.NotifyAll();
   return batch;
 }
 
 void BatchStream::Impl::Close() {
   if (connection_->fork_guard().forked()) return;
-  std::thread drawer;
+  std::vector<std::thread> drawers;
   {
     const MutexLock lock(mutex_);
     end_ = absl::OutOfRangeError("the stream is closed");
-    ready_.clear();
-    drawer.swap(drawer_);
+    coming_.clear();
+    drawers.swap(drawers_);
     changed_.NotifyAll();
   }
-  if (drawer.joinable()) drawer.join();
+  for (std::thread& drawer : drawers) drawer.join();
 }
 
 absl::StatusOr<Batch> BatchStream::Next(Timeout timeout) { return impl_->Next(timeout); }

@@ -1,9 +1,10 @@
 #pragma once
 
-#include <atomic>
 #include <deque>
 #include <memory>
+#include <optional>
 #include <thread>
+#include <vector>
 
 #include "client/connection.h"
 #include "core/mutex.h"
@@ -14,8 +15,8 @@ namespace replayring {
 
 class BatchStream::Impl final : public Dependent {
  public:
-  Impl(std::shared_ptr<Connection> connection, std::shared_ptr<Transport> transport, Query query, int64_t prefetch,
-       Timeout timeout);
+  Impl(std::shared_ptr<Connection> connection, const std::shared_ptr<Transport>& transport, const Query& query,
+       int64_t prefetch, Timeout timeout);
   Impl(const Impl&) = delete;
   Impl& operator=(const Impl&) = delete;
   ~Impl() override { Close(); }
@@ -30,8 +31,9 @@ class BatchStream::Impl final : public Dependent {
  private:
   void DrawBatches(Transport& transport, Query query);
   bool WantsBatch() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    return std::ssize(ready_) < (prefetch_ > 0 ? prefetch_ : callers_);
+    return std::ssize(coming_) < (prefetch_ > 0 ? prefetch_ : callers_);
   }
+  bool Ready() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return !coming_.empty() && coming_.front(); }
 
   const std::shared_ptr<Connection> connection_;
   const int64_t prefetch_;
@@ -39,11 +41,13 @@ class BatchStream::Impl final : public Dependent {
 
   Mutex mutex_;
   CondVar changed_;
-  std::deque<Batch> ready_ ABSL_GUARDED_BY(mutex_);
+  // The batches from number `delivered_` on. One that is still being drawn is empty.
+  std::deque<std::optional<Batch>> coming_ ABSL_GUARDED_BY(mutex_);
+  uint64_t delivered_ ABSL_GUARDED_BY(mutex_) = 0;
   int64_t callers_ ABSL_GUARDED_BY(mutex_) = 0;  // In Next().
-  Obstacle obstacle_ ABSL_GUARDED_BY(mutex_);    // Of the draw in progress.
+  Obstacle obstacle_ ABSL_GUARDED_BY(mutex_);    // Of the draws in progress.
   absl::Status end_ ABSL_GUARDED_BY(mutex_);     // What Next() returns after the last batch.
-  std::thread drawer_ ABSL_GUARDED_BY(mutex_);
+  std::vector<std::thread> drawers_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace replayring

@@ -39,7 +39,10 @@ class Transport {
  public:
   virtual ~Transport() = default;
 
+  // A string literal.
   virtual std::string_view name() const = 0;
+  // How many of a stream's batches are worth drawing at once.
+  virtual int64_t overlapping_draws() const { return 1; }
 
   virtual absl::Status CreateTable(const Table& table, Wait& wait) = 0;
   virtual absl::Status DeleteTable(std::string_view table, Wait& wait) = 0;

@@ -18,6 +18,7 @@ add_library(replayring_core STATIC
   query.cc
   rings.cc
   schema.cc
+  shared_memory.cc
   steps.cc
   system_memory.cc
   table_store.cc

@@ -11,17 +11,8 @@
 namespace replayring {
 namespace {
 
-// Room for a stream of large image batches, and little beside a table that would produce them.
-constexpr int64_t kMostIdleBytes = int64_t{256} << 20;
-constexpr size_t kMostIdleBlocks = 64;
 // From here on a block is worth rounding up to huge pages.
 constexpr int64_t kMapFrom = kHugePage / 2;
-
-// Eight sizes to each doubling, so that requests of nearly one size share blocks.
-int64_t BlockSize(int64_t bytes) {
-  const auto step = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(bytes)) / 8);
-  return RoundUp(std::max<int64_t>(bytes, 1), std::max(step, bytes >= kMapFrom ? kHugePage : kCacheLine));
-}
 
 absl::StatusOr<Buffer> NewBlock(int64_t bytes) {
   if (bytes >= kMapFrom) return MapPages(bytes, /*huge=*/true);
@@ -35,6 +26,11 @@ int64_t PaddedBytes(const ArrayType& type) {
 }
 
 }  // namespace
+
+int64_t BufferPool::BlockSize(int64_t bytes) {
+  const auto step = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(bytes)) / 8);
+  return RoundUp(std::max<int64_t>(bytes, 1), std::max(step, bytes >= kMapFrom ? kHugePage : kCacheLine));
+}
 
 absl::StatusOr<Buffer> BufferPool::Acquire(int64_t bytes) {
   Block block = TakeIdle(BlockSize(bytes));

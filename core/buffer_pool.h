@@ -18,7 +18,14 @@ namespace replayring {
 // Thread-safe. Buffers may outlive the pool.
 class BufferPool : public std::enable_shared_from_this<BufferPool> {
  public:
+  // Room for a stream of large image batches, and little beside a table that would produce them.
+  static constexpr int64_t kMostIdleBytes = int64_t{256} << 20;
+  static constexpr size_t kMostIdleBlocks = 64;
+
   static std::shared_ptr<BufferPool> Create() { return MakeSharedUnlessForked<BufferPool>(); }
+
+  // What is set aside for `bytes`: eight sizes to each doubling, so that requests of nearly one size share blocks.
+  static int64_t BlockSize(int64_t bytes);
 
   // Uninitialized memory, which returns to the pool when its last owner lets go.
   absl::StatusOr<Buffer> Acquire(int64_t bytes);

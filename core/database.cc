@@ -35,6 +35,11 @@ Database::~Database() {
   lease_clock_.join();
 }
 
+absl::Status Database::CheckServing() const {
+  const MutexLock lock(mutex_);
+  return closed_;
+}
+
 absl::Status Database::CreateTable(const Table& table) {
   RR_RETURN_IF_ERROR(table.Validate());
   {

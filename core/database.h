@@ -45,6 +45,8 @@ class Database {
   BufferPool& pool() { return *pool_; }
   WeightStore& weights() { return weights_; }
 
+  // Unavailable after Shutdown().
+  absl::Status CheckServing() const;
   absl::Status CreateTable(const Table& table);
   absl::Status DeleteTable(std::string_view name);
   absl::StatusOr<std::shared_ptr<TableStore>> Find(std::string_view name) const;

@@ -2,9 +2,6 @@
 
 #include <sys/mman.h>
 
-#include <cerrno>
-#include <system_error>
-
 #include "core/status.h"
 #include "core/text.h"
 
@@ -15,7 +12,7 @@ absl::StatusOr<Buffer> MapPages(int64_t bytes, bool huge) {
   const size_t mapped = space;
   void* const base = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (base == MAP_FAILED) {
-    return ResourceExhausted("cannot allocate {}: {}", FormatBytes(bytes), std::generic_category().message(errno));
+    return ResourceExhausted("cannot allocate {}: {}", FormatBytes(bytes), LastError());
   }
   void* start = base;
   if (huge) {

@@ -87,11 +87,13 @@ absl::Status TableStore::AwaitTurn() {
 
 absl::StatusOr<int64_t> TableStore::Select(const UniformDraw& draw, int64_t length,
                                            const UniformSelector::Output& output, Wait& wait) {
-  const EpisodeIndex& index = index_;
+  const auto shortage = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    return Obstacle{DescribeShortage(table_, index_, length, draw.boundary)};
+  };
   for (;;) {
     RR_RETURN_IF_ERROR(AwaitTurn());
-    if (index.steps() >= table_.min_steps) {
-      const UniformSelector selector(index, length, draw.boundary, draw.batch_size);
+    if (index_.steps() >= table_.min_steps) {
+      const UniformSelector selector(index_, length, draw.boundary, draw.batch_size);
       if (selector.eligible() > 0) {
         Random random(draw.seed ? *draw.seed : seeds_.Next(), draw.batch_index);
         selector.Draw(random, output);
@@ -99,8 +101,7 @@ absl::StatusOr<int64_t> TableStore::Select(const UniformDraw& draw, int64_t leng
         return selector.eligible();
       }
     }
-    RR_RETURN_IF_ERROR(
-        wait.Block(mutex_, readers_, [&] { return Obstacle{DescribeShortage(table_, index, length, draw.boundary)}; }));
+    RR_RETURN_IF_ERROR(wait.Block(mutex_, readers_, shortage));
   }
 }
 

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cerrno>
+#include <system_error>
 
 #include "absl/strings/escaping.h"
 #include "core/sizes.h"
@@ -62,6 +64,8 @@ std::string FormatBytes(int64_t bytes) {
   for (; value >= 1024; ++unit) value /= 1024;
   return fmt::format("{:.4g} {}", value, kUnits[unit]);
 }
+
+std::string LastError() { return std::generic_category().message(errno); }
 
 std::string Count(int64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");

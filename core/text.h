@@ -26,6 +26,9 @@ inline std::string FormatType(const Array& array) { return FormatType(array.dtyp
 // For example: 1.5 GiB
 std::string FormatBytes(int64_t bytes);
 
+// What errno says.
+std::string LastError();
+
 // For example: 1 step, 2 steps
 std::string Count(int64_t count, std::string_view noun);
 

@@ -1,4 +1,6 @@
-add_library(replayring_proto STATIC codec.cc grpc_frame.cc grpc_runtime.cc message_stream.cc payload.cc)
+add_library(replayring_proto STATIC codec.cc grpc_frame.cc grpc_runtime.cc message_stream.cc payload.cc
+            shm_socket.cc)
 # No stubs are generated. Both ends handle gRPC's raw buffers, so that payloads are borrowed and not copied.
 replayring_add_messages(replayring_proto replayring/v1/replay)
+replayring_add_messages(replayring_proto replayring/v1/shm)
 target_link_libraries(replayring_proto PUBLIC replayring_core protobuf::libprotobuf gRPC::grpc++)

@@ -73,6 +73,16 @@ absl::StatusOr<Array> DecodeMetadata(const v1::Array& message, const WholePayloa
   return array;
 }
 
+// Calls encode(name, array, its message) for each array of a batch.
+template <typename Encode>
+void EncodeBatchWith(const BatchData& batch, v1::Batch& message, Encode encode) {
+  for (const auto& [name, array] : batch.fields) encode(name, array, *message.add_fields());
+  encode("", batch.flags, *message.mutable_flags());
+  encode("", batch.envs, *message.mutable_envs());
+  encode("", batch.starts, *message.mutable_starts());
+  encode("", batch.probabilities, *message.mutable_probabilities());
+}
+
 template <typename T>
 std::span<const T> SpanOf(const google::protobuf::RepeatedField<T>& values) {
   return {values.data(), static_cast<size_t>(values.size())};
@@ -183,11 +193,9 @@ absl::StatusOr<Query> DecodeQuery(const v1::Query& message) {
 }
 
 void EncodeBatch(const BatchData& batch, v1::Batch& message, Payload& payload) {
-  EncodeArrays(batch.fields, *message.mutable_fields(), payload);
-  EncodeArray("", batch.flags, *message.mutable_flags(), payload);
-  EncodeArray("", batch.envs, *message.mutable_envs(), payload);
-  EncodeArray("", batch.starts, *message.mutable_starts(), payload);
-  EncodeArray("", batch.probabilities, *message.mutable_probabilities(), payload);
+  EncodeBatchWith(batch, message, [&](const std::string& name, const Array& array, v1::Array& out) {
+    EncodeArray(name, array, out, payload);
+  });
 }
 
 absl::StatusOr<BatchData> DecodeBatch(const v1::Batch& message, const WholePayload& payload, const Query& query) {
@@ -206,6 +214,28 @@ absl::StatusOr<BatchData> DecodeBatch(const v1::Batch& message, const WholePaylo
       return DataLoss("the server sent field {} in another form than was asked for", Quote(expected.name));
     }
   }
+  return batch;
+}
+
+void EncodeSharedBatch(const BatchData& batch, const std::byte* slot, v1::ShmResponse& message) {
+  const auto encode = [slot](const std::string& name, const Array& array, v1::Array& out) {
+    EncodeField(name, array.dtype(), array.shape(), out);
+    out.set_offset(array.bytes() - slot);
+  };
+  RR_CHECK(batch.shorthand);
+  EncodeBatchWith(batch, *message.mutable_batch(), encode);
+  encode("", batch.shorthand->summaries, *message.mutable_summaries());
+  message.set_probability(batch.shorthand->probability);
+}
+
+absl::StatusOr<BatchData> DecodeSharedBatch(const v1::ShmResponse& message, const WholePayload& slot,
+                                            const Query& query) {
+  RR_ASSIGN_OR_RETURN(BatchData batch, DecodeBatch(message.batch(), slot, query));
+  const bool summarized =
+      !query.time_major && message.summaries().shape_size() == 1 && message.summaries().shape(0) > 0;
+  RR_ASSIGN_OR_RETURN(Array summaries,
+                      DecodeMetadata(message.summaries(), slot, DType::kUInt8, {summarized ? query.batch_size() : 0}));
+  batch.shorthand = {message.probability(), std::move(summaries)};
   return batch;
 }
 

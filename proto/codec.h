@@ -11,6 +11,7 @@
 #include "proto/message_stream.h"
 #include "replayring/table.h"
 #include "replayring/v1/replay.pb.h"
+#include "replayring/v1/shm.pb.h"
 
 namespace replayring {
 
@@ -35,5 +36,10 @@ absl::StatusOr<Query> DecodeQuery(const v1::Query& message);
 void EncodeBatch(const BatchData& batch, v1::Batch& message, Payload& payload);
 // Also checks that the batch has the shape that `query` asked for.
 absl::StatusOr<BatchData> DecodeBatch(const v1::Batch& message, const WholePayload& payload, const Query& query);
+
+// For a batch in shorthand, which lies in the shared memory at `slot`.
+void EncodeSharedBatch(const BatchData& batch, const std::byte* slot, v1::ShmResponse& message);
+absl::StatusOr<BatchData> DecodeSharedBatch(const v1::ShmResponse& message, const WholePayload& slot,
+                                            const Query& query);
 
 }  // namespace replayring

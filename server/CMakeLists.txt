@@ -1,4 +1,11 @@
-add_library(replayring_server STATIC grpc_endpoint.cc server.cc service.cc)
+add_library(replayring_server STATIC
+  grpc_endpoint.cc
+  request_wait.cc
+  server.cc
+  service.cc
+  shm_endpoint.cc
+  shm_session.cc
+  shm_slots.cc)
 target_link_libraries(replayring_server PUBLIC replayring_core PRIVATE replayring_proto gRPC::grpc++_reflection)
 
 add_library(replayring_config STATIC config.cc numbers.cc)

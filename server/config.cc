@@ -2,11 +2,9 @@
 
 #include <yaml-cpp/yaml.h>
 
-#include <cerrno>
 #include <fstream>
 #include <functional>
 #include <set>
-#include <system_error>
 
 #include "core/sizes.h"
 #include "core/status.h"
@@ -74,8 +72,9 @@ Reader Into(Target& target, Parse parse) {
   return [&target, parse](const Entry& entry) {
     if (!entry.value.IsScalar()) return entry.Expected("one value");
     auto parsed = parse(entry.value.Scalar());
-    if (parsed.ok()) target = *std::move(parsed);
-    return entry.Blame(parsed.status());
+    if (!parsed.ok()) return entry.Blame(parsed.status());
+    target = *std::move(parsed);
+    return absl::OkStatus();
   };
 }
 
@@ -150,6 +149,8 @@ absl::StatusOr<ServerConfig> ParseConfig(const std::string& text) {
     RR_RETURN_IF_ERROR(ReadKeys({"the file", last->Mark().line + 1, *last},
                                 {{"listen", Into(options.address, ParseText)},
                                  {"allow_unauthenticated", Into(options.allow_unauthenticated, ParseBool)},
+                                 {"shm_socket", Into(options.shm_socket, ParseText)},
+                                 {"shm_access", Into(options.shm_access, ParseText)},
                                  {"memory_limit", Into(options.memory_limit, ParseSize)},
                                  {"threads", Into(options.threads, ParseInteger)},
                                  {"lease_timeout", Into(options.lease_timeout, ParseNumber)},
@@ -170,7 +171,7 @@ absl::StatusOr<ServerConfig> LoadConfig(const std::filesystem::path& path) {
     return InvalidArgument("{} is larger than {}", label, FormatBytes(kMaxConfigBytes));
   }
   if (!file.is_open() || file.bad()) {
-    return InvalidArgument("cannot read {}: {}", label, std::generic_category().message(errno));
+    return InvalidArgument("cannot read {}: {}", label, LastError());
   }
   text.resize(file.gcount());
   absl::StatusOr<ServerConfig> config = ParseConfig(text);

@@ -14,7 +14,6 @@
 
 #include "core/status.h"
 #include "proto/grpc_frame.h"
-#include "server/service.h"
 
 namespace replayring {
 namespace {
@@ -48,7 +47,7 @@ class GrpcIncomingCall final : public IncomingCall {
 // of method is a bidirectional stream, so one kind of handler serves them all. Each call has a thread to block on.
 class RawService final : public grpc::Service {
  public:
-  explicit RawService(std::shared_ptr<Database> database) : database_(std::move(database)) {
+  explicit RawService(replayring::Service service) : service_(std::move(service)) {
     using Handler = grpc::internal::BidiStreamingHandler<RawService, grpc::ByteBuffer, grpc::ByteBuffer>;
     for (const Method& method : ServiceMethods()) {
       const std::string& path = paths_.emplace_back(fmt::format("/{}/{}", kServiceName, method.name));
@@ -65,19 +64,19 @@ class RawService final : public grpc::Service {
  private:
   absl::Status Serve(const Method& method, IncomingCall& call) {
     try {
-      return method.serve(*database_, call);
+      return method.serve(service_, call);
     } catch (const std::bad_alloc&) {
       return ResourceExhausted("the server ran out of memory");
     }
   }
 
-  std::shared_ptr<Database> database_;
+  const replayring::Service service_;
   std::deque<std::string> paths_;  // gRPC keeps pointers to them.
 };
 
 class Endpoint final : public GrpcEndpoint {
  public:
-  Endpoint(std::shared_ptr<Database> database, const HostPort& address) : service_(std::move(database)) {
+  Endpoint(Service service, const HostPort& address) : service_(std::move(service)) {
     [[maybe_unused]] static const bool kPluginsAdded = [] {
       grpc::EnableDefaultHealthCheckService(true);
       grpc::reflection::InitProtoReflectionServerBuilderPlugin();
@@ -112,9 +111,8 @@ class Endpoint final : public GrpcEndpoint {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<GrpcEndpoint>> GrpcEndpoint::Start(std::shared_ptr<Database> database,
-                                                                  const HostPort& address) {
-  auto endpoint = std::make_unique<Endpoint>(std::move(database), address);
+absl::StatusOr<std::unique_ptr<GrpcEndpoint>> GrpcEndpoint::Start(Service service, const HostPort& address) {
+  auto endpoint = std::make_unique<Endpoint>(std::move(service), address);
   if (endpoint->port() == 0) {
     return FailedPrecondition("cannot listen on {}: the port is in use or privileged, or the host is not this machine",
                               address.ToString());

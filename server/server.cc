@@ -9,22 +9,25 @@
 #include "core/status.h"
 #include "core/text.h"
 #include "server/grpc_endpoint.h"
+#include "server/shm_endpoint.h"
 
 namespace replayring {
 
 class Server::Impl {
  public:
-  Impl(std::shared_ptr<Database> database, std::unique_ptr<GrpcEndpoint> endpoint, std::string address)
-      : database_(std::move(database)), address_(std::move(address)), endpoint_(std::move(endpoint)) {}
+  Impl(std::shared_ptr<Database> database, std::unique_ptr<GrpcEndpoint> grpc, std::unique_ptr<ShmEndpoint> shm,
+       std::string address)
+      : database_(std::move(database)), address_(std::move(address)), grpc_(std::move(grpc)), shm_(std::move(shm)) {}
   Impl(const Impl&) = delete;
   Impl& operator=(const Impl&) = delete;
   ~Impl() { Stop(); }
 
   void Stop() {
     if (database_->fork_guard().forked()) return;
-    database_->Shutdown();  // First, so that no call is still waiting when the endpoint joins their threads.
+    database_->Shutdown();  // First, so that no call is still waiting when the endpoints join their threads.
     const MutexLock lock(mutex_);
-    endpoint_.reset();
+    grpc_.reset();
+    shm_.reset();
   }
 
   const std::shared_ptr<Database>& database() const { return database_; }
@@ -34,7 +37,8 @@ class Server::Impl {
   const std::shared_ptr<Database> database_;
   const std::string address_;
   Mutex mutex_;
-  std::unique_ptr<GrpcEndpoint> endpoint_ ABSL_GUARDED_BY(mutex_);
+  std::unique_ptr<GrpcEndpoint> grpc_ ABSL_GUARDED_BY(mutex_);
+  std::unique_ptr<ShmEndpoint> shm_ ABSL_GUARDED_BY(mutex_);
 };
 
 absl::StatusOr<Server> Server::Start(const std::vector<Table>& tables, const ServerOptions& options) {
@@ -58,11 +62,13 @@ absl::StatusOr<Server> Server::Start(const std::vector<Table>& tables, const Ser
     if (!names.insert(table.name).second) return InvalidArgument("table {} is given twice", Quote(table.name));
     RR_RETURN_IF_ERROR(database->CreateTable(table));
   }
-  RR_ASSIGN_OR_RETURN(std::unique_ptr<GrpcEndpoint> endpoint, GrpcEndpoint::Start(database, address));
-  address.port = endpoint->port();
-  LogInfo(fmt::format("serving on {} with a memory limit of {}", address.ToString(),
-                      FormatBytes(database->budget().limit())));
-  return Server(MakeSharedUnlessForked<Impl>(database, std::move(endpoint), address.ToString()));
+  RR_ASSIGN_OR_RETURN(std::unique_ptr<ShmEndpoint> shm, ShmEndpoint::Start(database, options));
+  RR_ASSIGN_OR_RETURN(std::unique_ptr<GrpcEndpoint> grpc,
+                      GrpcEndpoint::Start({database, shm != nullptr ? shm->path() : ""}, address));
+  address.port = grpc->port();
+  LogInfo(fmt::format("serving on {}{} with a memory limit of {}", address.ToString(),
+                      shm != nullptr ? " and " + Quote(shm->path()) : "", FormatBytes(database->budget().limit())));
+  return Server(MakeSharedUnlessForked<Impl>(database, std::move(grpc), std::move(shm), address.ToString()));
 }
 
 Server::Server(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}

@@ -6,6 +6,7 @@
 #include "core/status.h"
 #include "core/text.h"
 #include "proto/codec.h"
+#include "server/request_wait.h"
 
 namespace replayring {
 namespace {
@@ -28,27 +29,13 @@ absl::StatusOr<Buffer> AllocateInTransit(Database& database, int64_t bytes) {
   return Buffer(std::make_shared<std::pair<Reservation, Buffer>>(std::move(reservation), std::move(buffer)), start);
 }
 
-// A wait that ends with the call. `report` hears what it waits for at first, and then of changes once a second.
 template <typename Request>
-absl::StatusOr<Wait> WaitFor(const Request& request, IncomingCall& call,
-                             std::function<void(const std::string&)> report) {
-  const double seconds = request.has_timeout_seconds() ? request.timeout_seconds() : Wait::kEndless;
-  RR_RETURN_IF_ERROR(CheckTimeout(seconds));
-  Wait::Hooks hooks{.cancelled = [&call] { return call.cancelled() ? absl::CancelledError() : absl::OkStatus(); }};
-  if (report) {
-    hooks.report = [report = std::move(report), last = std::string(),
-                    next = Clock::time_point()](const Obstacle& obstacle) mutable {
-      if (obstacle.reason == last || Clock::now() < next) return;
-      last = obstacle.reason;
-      next = Clock::now() + std::chrono::seconds(1);
-      report(last);
-    };
-  }
-  return Wait(std::min(seconds, Wait::kEndless), std::move(hooks));
+absl::StatusOr<Wait> WaitFor(const Request& request, IncomingCall& call, Notify notify) {
+  return RequestWait(TimeoutOf(request), [&call] { return call.cancelled(); }, std::move(notify));
 }
 
 template <typename Response>
-std::function<void(const std::string&)> NoticesTo(IncomingCall& call) {
+Notify NoticesTo(IncomingCall& call) {
   return [&call](const std::string& reason) {
     Response notice;
     notice.set_waiting(reason);
@@ -58,24 +45,36 @@ std::function<void(const std::string&)> NoticesTo(IncomingCall& call) {
 
 // Adapts a function of one request and one response, neither with a payload.
 template <typename Request, typename Response, absl::Status (*kAnswer)(Database&, const Request&, Response&)>
-absl::Status Unary(Database& database, IncomingCall& call) {
+absl::Status Unary(const Service& service, IncomingCall& call) {
   Request request;
   Response response;
   Payload unused;
   RR_RETURN_IF_ERROR(ReadOnlyRequest(call, request, unused));
-  RR_RETURN_IF_ERROR(kAnswer(database, request, response));
+  RR_RETURN_IF_ERROR(kAnswer(*service.database, request, response));
   return call.Write(&response, {});
 }
 
 // Adapts a function that answers one request of a stream.
 template <typename Request, absl::Status (*kAnswer)(Database&, IncomingCall&, Request&, Payload)>
-absl::Status EachRequest(Database& database, IncomingCall& call) {
+absl::Status EachRequest(const Service& service, IncomingCall& call) {
   for (Request request;;) {
     Payload payload;
     const absl::Status status = call.Read(&request, payload);
     if (!status.ok()) return absl::IsOutOfRange(status) ? absl::OkStatus() : status;
-    RR_RETURN_IF_ERROR(kAnswer(database, call, request, std::move(payload)));
+    RR_RETURN_IF_ERROR(kAnswer(*service.database, call, request, std::move(payload)));
   }
+}
+
+absl::Status GetServer(const Service& service, IncomingCall& call) {
+  v1::GetServerRequest request;
+  Payload unused;
+  RR_RETURN_IF_ERROR(ReadOnlyRequest(call, request, unused));
+  // A server that is stopping must not name its socket: a client would take the silence there for another host.
+  RR_RETURN_IF_ERROR(service.database->CheckServing());
+  v1::GetServerResponse response;
+  response.set_run_id(service.database->run_id());
+  response.set_shm_socket(service.shm_socket);
+  return call.Write(&response, {});
 }
 
 absl::Status CreateTable(Database& database, const v1::CreateTableRequest& request,
@@ -186,7 +185,8 @@ absl::Status Gather(Database& database, const v1::Query& message, Wait wait, int
   return absl::OkStatus();
 }
 
-absl::Status Sample(Database& database, IncomingCall& call) {
+absl::Status Sample(const Service& service, IncomingCall& call) {
+  Database& database = *service.database;
   v1::SampleRequest request;
   v1::SampleResponse response;
   Payload unused;
@@ -207,7 +207,8 @@ absl::Status StreamSample(Database& database, IncomingCall& call, v1::StreamSamp
   return WriteInParts(call, response, payload);
 }
 
-absl::Status Publish(Database& database, IncomingCall& call) {
+absl::Status Publish(const Service& service, IncomingCall& call) {
+  Database& database = *service.database;
   v1::PublishRequest request;
   Payload first;
   RR_RETURN_IF_ERROR(ReadOnlyRequest(call, request, first));
@@ -231,7 +232,8 @@ absl::Status Publish(Database& database, IncomingCall& call) {
   return call.Write(&response, {});
 }
 
-absl::Status Fetch(Database& database, IncomingCall& call) {
+absl::Status Fetch(const Service& service, IncomingCall& call) {
+  Database& database = *service.database;
   v1::FetchRequest request;
   Payload unused;
   RR_RETURN_IF_ERROR(ReadOnlyRequest(call, request, unused));
@@ -246,6 +248,7 @@ absl::Status Fetch(Database& database, IncomingCall& call) {
 }
 
 constexpr auto kMethods = std::to_array<Method>({
+    {"GetServer", GetServer},
     {"CreateTable", Unary<v1::CreateTableRequest, v1::CreateTableResponse, CreateTable>},
     {"DeleteTable", Unary<v1::DeleteTableRequest, v1::DeleteTableResponse, DeleteTable>},
     {"ClearTable", Unary<v1::ClearTableRequest, v1::ClearTableResponse, ClearTable>},

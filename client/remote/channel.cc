@@ -1,6 +1,7 @@
 #include "client/remote/channel.h"
 
 #include "core/status.h"
+#include "core/text.h"
 
 namespace replayring {
 
@@ -22,6 +23,38 @@ absl::Status Channel::Persist(Wait& wait, absl::FunctionRef<absl::Status()> atte
 
 Obstacle Channel::Lost(const absl::Status& status) const {
   return {fmt::format("cannot reach the server at {} ({})", address(), Message(status)), /*server_lost=*/true};
+}
+
+absl::Status ServerError(int code, const std::string& message, const std::string& address) {
+  using enum absl::StatusCode;
+  switch (const auto kind = static_cast<absl::StatusCode>(code)) {
+    case kOk:
+      return absl::OkStatus();
+    case kInvalidArgument:
+    case kNotFound:
+    case kFailedPrecondition:
+    case kResourceExhausted:
+    case kDeadlineExceeded:
+    case kPermissionDenied:
+    case kDataLoss:
+      return {kind, IsPrintable(message) ? message : Quote(message)};
+    case kUnimplemented:
+      return FailedPrecondition("{} is not a replayring server, or is too old for this call", address);
+    default:  // gRPC reports a broken connection by several codes.
+      return absl::UnavailableError(message.empty() ? "the call was cut off" : Quote(message));
+  }
+}
+
+Obstacle Unanswered(const std::string& address, const std::string& waiting, bool server_lost) {
+  if (server_lost) return {fmt::format("cannot reach the server at {} (no answer)", address), server_lost};
+  return {waiting.empty() ? fmt::format("the server at {} has not answered", address) : waiting};
+}
+
+absl::Status TickUnanswered(Wait& wait, Clock::time_point since, const Obstacle& obstacle) {
+  // How long past its deadline a call waits for a server that is silent. The server times its own waits, and its
+  // answer says more than the client could. This also lets a timeout of 0 poll.
+  constexpr auto kGrace = std::chrono::seconds(1);
+  return Clock::now() >= std::max(wait.deadline(), since) + kGrace ? wait.GiveUp(obstacle) : wait.Tick(obstacle);
 }
 
 }  // namespace replayring

@@ -47,4 +47,13 @@ class Channel {
   Obstacle Lost(const absl::Status& status) const;
 };
 
+// A status that the server at `address` sent, or that gRPC made up for it, as a caller is to see it.
+absl::Status ServerError(int code, const std::string& message, const std::string& address);
+
+// Why a request has no answer yet. `waiting` is the server's last notice, if it sent one.
+Obstacle Unanswered(const std::string& address, const std::string& waiting, bool server_lost);
+
+// One tick of a wait for the server, which was last heard or asked at `since`. An error ends the request.
+absl::Status TickUnanswered(Wait& wait, Clock::time_point since, const Obstacle& obstacle);
+
 }  // namespace replayring

@@ -5,37 +5,11 @@
 
 #include "client/remote/channel.h"
 #include "core/status.h"
-#include "core/text.h"
 #include "proto/grpc_frame.h"
 #include "proto/grpc_runtime.h"
 
 namespace replayring {
 namespace {
-
-// How long past its deadline a call waits for a server that is silent. The server times its own waits, and its
-// answer says more than the client could. This also lets a timeout of 0 poll.
-constexpr auto kGrace = std::chrono::seconds(1);
-
-absl::Status FromGrpc(const grpc::Status& status, const std::string& address) {
-  switch (status.error_code()) {
-    case grpc::OK:
-    case grpc::INVALID_ARGUMENT:
-    case grpc::NOT_FOUND:
-    case grpc::FAILED_PRECONDITION:
-    case grpc::RESOURCE_EXHAUSTED:
-    case grpc::DEADLINE_EXCEEDED:
-    case grpc::PERMISSION_DENIED:
-    case grpc::DATA_LOSS: {
-      const std::string& text = status.error_message();
-      return {static_cast<absl::StatusCode>(status.error_code()), IsPrintable(text) ? text : Quote(text)};
-    }
-    case grpc::UNIMPLEMENTED:
-      return FailedPrecondition("{} is not a replayring server, or is too old for this call", address);
-    default:  // gRPC reports a broken connection by several codes.
-      return absl::UnavailableError(status.error_message().empty() ? "the call was cut off"
-                                                                   : Quote(status.error_message()));
-  }
-}
 
 class GrpcCall final : public OutgoingCall {
  public:
@@ -108,7 +82,7 @@ class GrpcCall final : public OutgoingCall {
     finishing_ = true;
     stream_->Finish(&final_status_, this);
     RR_RETURN_IF_ERROR(Await().status());
-    return FromGrpc(final_status_, address_);
+    return ServerError(final_status_.error_code(), final_status_.error_message(), address_);
   }
 
   // Waits for the one operation in progress, and returns whether it succeeded.
@@ -121,21 +95,13 @@ class GrpcCall final : public OutgoingCall {
       const bool done = queue_.AsyncNext(&tag, &ok, gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC), tick)) ==
                         grpc::CompletionQueue::GOT_EVENT;
       if (done) return ok;
-      const bool late = Clock::now() >= std::max(wait_->deadline(), began) + kGrace;
-      if (absl::Status status = late ? wait_->GiveUp(CurrentObstacle()) : wait_->Tick(CurrentObstacle());
-          !status.ok()) {
+      const bool lost = channel_->GetState(/*try_to_connect=*/false) != GRPC_CHANNEL_READY;
+      if (absl::Status status = TickUnanswered(*wait_, began, Unanswered(address_, waiting_, lost)); !status.ok()) {
         context_.TryCancel();
         queue_.Next(&tag, &ok);
         return status;
       }
     }
-  }
-
-  Obstacle CurrentObstacle() const {
-    if (channel_->GetState(/*try_to_connect=*/false) != GRPC_CHANNEL_READY) {
-      return {fmt::format("cannot reach the server at {} (no answer)", address_), /*server_lost=*/true};
-    }
-    return {waiting_.empty() ? fmt::format("the server at {} has not answered", address_) : waiting_};
   }
 
   const std::shared_ptr<grpc::Channel> channel_;

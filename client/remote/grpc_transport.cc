@@ -8,8 +8,6 @@
 namespace replayring {
 namespace {
 
-constexpr size_t kMostIdleStreams = 8;  // Each keeps a thread of the server.
-
 template <typename Request>
 Request RequestOn(std::string_view table) {
   Request request;
@@ -78,7 +76,7 @@ absl::StatusOr<std::unique_ptr<StepSink>> GrpcTransport::OpenWriter(std::string_
 
 absl::StatusOr<BatchData> GrpcTransport::Sample(const Query& query, const Arrays& /*out*/, Wait& wait) {
   // An idle stream may have died long ago, so its loss says nothing of the server now.
-  while (std::unique_ptr<OutgoingCall> stream = TakeIdleStream()) {
+  while (std::unique_ptr<OutgoingCall> stream = idle_streams_.Take()) {
     absl::StatusOr<BatchData> batch = SampleOn(std::move(stream), query, wait);
     if (!absl::IsUnavailable(batch.status()) || wait.over()) return batch;
   }
@@ -99,19 +97,8 @@ absl::StatusOr<BatchData> GrpcTransport::SampleOn(std::unique_ptr<OutgoingCall> 
   stream->Bind(wait);
   RR_RETURN_IF_ERROR(stream->Write(&request, {}));
   RR_ASSIGN_OR_RETURN(const WholePayload payload, ReadAnswer(*stream, response, *pool_));
-  {
-    const MutexLock lock(mutex_);
-    if (idle_streams_.size() < kMostIdleStreams) idle_streams_.push_back(std::move(stream));
-  }
+  idle_streams_.Put(std::move(stream));
   return DecodeBatch(response.batch(), payload, query);
-}
-
-std::unique_ptr<OutgoingCall> GrpcTransport::TakeIdleStream() {
-  const MutexLock lock(mutex_);
-  if (idle_streams_.empty()) return nullptr;
-  std::unique_ptr<OutgoingCall> stream = std::move(idle_streams_.back());
-  idle_streams_.pop_back();
-  return stream;
 }
 
 absl::StatusOr<int64_t> GrpcTransport::Publish(std::string_view name, const Arrays& arrays, Wait& wait) {

@@ -4,9 +4,9 @@
 #include <vector>
 
 #include "client/remote/channel.h"
+#include "client/remote/idle_list.h"
 #include "client/transport.h"
 #include "core/buffer_pool.h"
-#include "core/mutex.h"
 
 namespace replayring {
 
@@ -16,6 +16,8 @@ class GrpcTransport : public Transport {
   explicit GrpcTransport(std::shared_ptr<Channel> channel) : channel_(std::move(channel)) {}
 
   std::string_view name() const override { return "grpc"; }
+  // The server gathers one while it sends the other.
+  int64_t overlapping_draws() const override { return 2; }
 
   absl::Status CreateTable(const Table& table, Wait& wait) override;
   absl::Status DeleteTable(std::string_view table, Wait& wait) override;
@@ -28,16 +30,17 @@ class GrpcTransport : public Transport {
   absl::StatusOr<int64_t> Publish(std::string_view name, const Arrays& arrays, Wait& wait) override;
   absl::StatusOr<WeightSet> Fetch(std::string_view name, int64_t newer_than, Wait& wait) override;
 
+ protected:
+  Channel& channel() const { return *channel_; }
+  BufferPool& pool() const { return *pool_; }
+
  private:
   absl::Status Call(std::string_view method, const Header& request, Header& response, Wait& wait);
   absl::StatusOr<BatchData> SampleOn(std::unique_ptr<OutgoingCall> stream, const Query& query, Wait& wait);
-  std::unique_ptr<OutgoingCall> TakeIdleStream();
 
   const std::shared_ptr<Channel> channel_;
   const std::shared_ptr<BufferPool> pool_ = BufferPool::Create();
-  Mutex mutex_;
-  // StreamSample calls between requests. A message on one costs far less than a new call.
-  std::vector<std::unique_ptr<OutgoingCall>> idle_streams_ ABSL_GUARDED_BY(mutex_);
+  IdleList<OutgoingCall> idle_streams_;  // Of StreamSample.
 };
 
 }  // namespace replayring

@@ -25,7 +25,8 @@ namespace replayring {
 class Connection;
 
 struct ClientOptions {
-  std::string transport = "auto";        // Or "grpc". Server::client() ignores it.
+  // "grpc", "shm", or "auto" for shared memory where it works. Server::client() ignores it.
+  std::string transport = "auto";
   Timeout timeout = Timeout::Forever();  // For calls that give none.
   // Asked about twenty times a second on a thread that waits, with no lock held. True ends the call as Cancelled.
   std::function<bool()> interrupted = {};
@@ -76,7 +77,7 @@ class Client {
  public:
   explicit Client(std::shared_ptr<Connection> connection) : connection_(std::move(connection)) {}
 
-  // "grpc" or "local".
+  // How batches arrive: "grpc", "shm" or "local".
   std::string_view transport() const;
 
   // Does nothing if an equal table exists; FailedPrecondition if a different one has the name.

@@ -23,13 +23,17 @@ struct ServerOptions {
   double lease_timeout = 30;            // Seconds of silence after which a remote writer loses its environments.
   // Needed to listen beyond loopback, where anyone who reaches the port can read, write and delete.
   bool allow_unauthenticated = false;
+  // The Unix socket through which learners on this host get shared memory. Default: a new name in /tmp.
+  std::optional<std::string> shm_socket = {};
+  // Who may use that socket: the server's "user", its "group" too, "all", or "none" for no socket.
+  std::string shm_access = "user";
 };
 
 namespace internal {
 absl::StatusOr<Client> ConnectLocal(std::shared_ptr<Database> database, const ClientOptions& options);
 }  // namespace internal
 
-// Owns tables and serves them over gRPC until it is stopped or destroyed. Thread-safe.
+// Owns tables and serves them over gRPC and shared memory until it is stopped or destroyed. Thread-safe.
 class Server {
  public:
   static absl::StatusOr<Server> Start(const std::vector<Table>& tables, const ServerOptions& options = {});

@@ -3,6 +3,7 @@
 import enum
 import math
 import operator
+import os
 from collections.abc import Iterable
 from typing import Any, Final, TypeAlias
 
@@ -60,6 +61,10 @@ def as_text(name: str, value: Any) -> str:
         except UnicodeError:
             raise InvalidArgument(f"{name} must be valid Unicode, got {value!r}") from None
     return value
+
+
+def as_path(name: str, value: Any) -> str:
+    return as_text(name, os.fspath(value) if isinstance(value, os.PathLike) else value)
 
 
 def as_seconds(timeout: float | None) -> float:

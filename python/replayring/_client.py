@@ -36,7 +36,7 @@ class Client:
 
     @property
     def transport(self) -> str:
-        """The transport in use: "grpc" or "local"."""
+        """How batches arrive: "grpc", "shm" or "local"."""
         return self._client.transport()
 
     def create_table(self, table: Table, *, timeout: TimeoutArgument = DEFAULT) -> None:
@@ -191,9 +191,13 @@ class Client:
         raise TypeError("a replayring client cannot be pickled; pass the server's address and connect there")
 
 
-def connect(address: str, *, transport: Literal["auto", "grpc"] = "auto", timeout: float | None = None) -> Client:
+def connect(
+    address: str, *, transport: Literal["auto", "grpc", "shm"] = "auto", timeout: float | None = None
+) -> Client:
     """Connects to the server at "HOST:PORT", waiting for it if it isn't there yet.
 
-    `timeout` is for this call, and for each call of the client that gives none.
+    With "shm", batches arrive in shared memory, and a server that cannot share any is `FailedPrecondition`. "auto"
+    takes shared memory where it works, and otherwise gRPC. `timeout` is for this call, and for each call of the
+    client that gives none.
     """
     return Client(_core.connect(as_text("address", address), as_text("transport", transport), as_seconds(timeout)))

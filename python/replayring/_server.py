@@ -1,10 +1,11 @@
 """A server inside the caller's process."""
 
+import os
 from collections.abc import Iterable
-from typing import Self
+from typing import Literal, Self
 
 from replayring import _core
-from replayring._arguments import as_bool, as_float, as_int, as_seconds, as_text
+from replayring._arguments import as_bool, as_float, as_int, as_path, as_seconds, as_text
 from replayring._client import Client
 from replayring._errors import InvalidArgument
 from replayring._table import Table, to_core
@@ -21,6 +22,9 @@ class Server:
         threads: For one gather or append. Default: the CPUs that the process may use.
         lease_timeout: Seconds of silence after which a remote writer loses its environments.
         allow_unauthenticated: Needed to listen beyond loopback, where anyone who reaches the port has full access.
+        shm_socket: The Unix socket through which learners on this host get shared memory. Default: a new name in
+            /tmp.
+        shm_access: Who may use that socket: the server's "user", its "group" too, "all", or "none" for no socket.
     """
 
     def __init__(
@@ -32,6 +36,8 @@ class Server:
         threads: int | None = None,
         lease_timeout: float = 30.0,
         allow_unauthenticated: bool = False,
+        shm_socket: str | os.PathLike[str] | None = None,
+        shm_access: Literal["user", "group", "all", "none"] = "user",
     ) -> None:
         if not isinstance(tables, Iterable):
             raise InvalidArgument(f"tables must be a list of replayring.Table, got {type(tables).__name__}")
@@ -42,6 +48,8 @@ class Server:
             None if threads is None else as_int("threads", threads),
             as_float("lease_timeout", lease_timeout),
             as_bool("allow_unauthenticated", allow_unauthenticated),
+            None if shm_socket is None else as_path("shm_socket", shm_socket),
+            as_text("shm_access", shm_access),
         )
 
     @property

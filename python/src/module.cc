@@ -230,14 +230,17 @@ void BindServer(nb::module_& module) {
            [](const Server& self, double timeout) { return Check(self.client(ToClientOptions("", timeout))); })
       .def("stop", [](Server& self) { WithoutGil([&] { self.Stop(); }); });
 
-  module.def("start_server", [](const std::vector<TableTuple>& tuples, std::string address,
-                                std::optional<int64_t> memory_limit, std::optional<int64_t> threads,
-                                double lease_timeout, bool allow_unauthenticated) {
-    std::vector<Table> tables;
-    std::ranges::transform(tuples, std::back_inserter(tables), ToTable);
-    const ServerOptions options{std::move(address), memory_limit, threads, lease_timeout, allow_unauthenticated};
-    return Blocking([&] { return Server::Start(tables, options); });
-  });
+  module.def("start_server",
+             [](const std::vector<TableTuple>& tuples, std::string address, std::optional<int64_t> memory_limit,
+                std::optional<int64_t> threads, double lease_timeout, bool allow_unauthenticated,
+                std::optional<std::string> shm_socket, std::string shm_access) {
+               std::vector<Table> tables;
+               std::ranges::transform(tuples, std::back_inserter(tables), ToTable);
+               const ServerOptions options{std::move(address),   memory_limit,          threads,
+                                           lease_timeout,        allow_unauthenticated, std::move(shm_socket),
+                                           std::move(shm_access)};
+               return Blocking([&] { return Server::Start(tables, options); });
+             });
 }
 
 }  // namespace

@@ -116,7 +116,7 @@ TEST_P(ClientTest, AWaitEndsOnInterruptCloseDeletionOrData) {
   interrupt = false;
 
   result = StartWaiting(server_, GetParam(), interrupt, waiter);
-  Ok(waiter->Close());
+  if (waiter) Ok(waiter->Close());
   EXPECT_THAT(result.get(), Fails(StatusCode::kFailedPrecondition, "the client is closed"));
 
   result = StartWaiting(server_, GetParam(), interrupt, waiter);

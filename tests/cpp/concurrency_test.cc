@@ -55,6 +55,7 @@ void Contend(const Table& table, int64_t batch_size, int64_t quota, bool clear) 
     });
   }
   std::vector<std::jthread> threads;
+  threads.reserve(table.num_envs);
   for (int64_t env = 0; env < table.num_envs; ++env) {
     threads.emplace_back([&, env] {
       Writer writer = Ok(client.NewWriterFor("t", {env}));
@@ -90,6 +91,7 @@ TEST(ConcurrencyTest, ThreadsThatShareAWriterLoseNothing) {
   Writer writer = Ok(client.NewWriter("t", 4));
   {
     std::vector<std::jthread> threads;
+    threads.reserve(4);
     for (int64_t env = 0; env < 4; ++env) {
       threads.emplace_back([&, env] {
         for (int64_t k = 0; k < 500; ++k) AppendCounting(writer, env, k, 1, /*finish=*/false);
@@ -109,6 +111,7 @@ TEST(ConcurrencyTest, ThreadsThatShareAStreamGetEachBatchOnce) {
     std::vector<int64_t> starts(300);
     {
       std::vector<std::jthread> readers;
+      readers.reserve(threads);
       for (int first = 0; first < threads; ++first) {
         readers.emplace_back([&, first] {
           for (size_t i = first; i < starts.size(); i += threads)

@@ -24,7 +24,7 @@ class Scenario {
         end_odds_(2 + Below(6 * (1 + scale_))),
         model_(table_.num_envs, table_.capacity) {
     Ok(client_.CreateTable(table_));
-    writer_ = Ok(client_.NewWriter("t", table_.num_envs));
+    writer_ = std::make_unique<Writer>(Ok(client_.NewWriter("t", table_.num_envs)));
   }
 
   void Step() {
@@ -39,7 +39,7 @@ class Scenario {
     }
     Ok(writer_->Close());
     for (int64_t env = 0; env < table_.num_envs; ++env) model_.Interrupt(env);
-    writer_ = Ok(client_.NewWriter("t", table_.num_envs));
+    writer_ = std::make_unique<Writer>(Ok(client_.NewWriter("t", table_.num_envs)));
   }
 
   void Finish() {
@@ -154,7 +154,7 @@ class Scenario {
   Table table_;
   int64_t end_odds_;
   Model model_;
-  std::optional<Writer> writer_;
+  std::unique_ptr<Writer> writer_;
   int64_t counter_ = 0;
   int64_t sampled_ = 0;
 };

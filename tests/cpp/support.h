@@ -28,14 +28,14 @@ T Ok(absl::StatusOr<T> result) {
   return *std::move(result);
 }
 
-inline const absl::Status& StatusOf(const absl::Status& status) { return status; }
+inline absl::Status StatusOf(const absl::Status& status) { return status; }
 template <typename T>
-const absl::Status& StatusOf(const absl::StatusOr<T>& result) {
+absl::Status StatusOf(const absl::StatusOr<T>& result) {
   return result.status();
 }
 
 MATCHER_P2(Fails, code, text, "") {
-  const absl::Status& status = StatusOf(arg);
+  const absl::Status status = StatusOf(arg);
   *result_listener << "which is " << status.ToString();
   return status.code() == code && status.ToString().find(text) != std::string::npos;
 }

@@ -31,6 +31,7 @@ at::Tensor RandomTensor(DType dtype, const Shape& shape, Layout layout) {
   if (layout == Layout::kSwappedLeading) std::swap(order[0], order[1]);
   const int64_t step = layout == Layout::kEveryOther ? 2 : 1;
   std::vector<int64_t> sizes;
+  sizes.reserve(order.size());
   for (const int64_t axis : order) sizes.push_back(shape[axis] * step);
   sizes.back() *= DTypeSize(dtype);
   at::Tensor tensor = at::randint(dtype == DType::kBool ? 2 : 256, sizes, at::kByte).view(ScalarTypeOf(dtype));

@@ -21,7 +21,8 @@ class OnEachTransport : public testing::TestWithParam<std::string> {
 }  // namespace replayring::test
 
 // NOLINTBEGIN(bugprone-macro-parentheses): `suite` is a name.
-#define RR_ON_EACH_TRANSPORT(suite)                \
-  using suite = replayring::test::OnEachTransport; \
-  INSTANTIATE_TEST_SUITE_P(On, suite, testing::Values("local", "grpc"), [](const auto& test) { return test.param; })
+#define RR_ON_EACH_TRANSPORT(suite)                                            \
+  using suite = replayring::test::OnEachTransport;                             \
+  INSTANTIATE_TEST_SUITE_P(On, suite, testing::Values("local", "grpc", "shm"), \
+                           [](const auto& test) { return test.param; })
 // NOLINTEND(bugprone-macro-parentheses)

@@ -9,7 +9,7 @@ from processes import ServeProcess, start_python
 from proxy import Proxy
 from waiting import PATIENCE
 
-TRANSPORTS = ["local", "grpc"]
+TRANSPORTS = ["local", "grpc", "shm"]
 REMOTE_TRANSPORTS = [transport for transport in TRANSPORTS if transport != "local"]
 
 

@@ -36,6 +36,10 @@ class Process:
         self._lines.put(None)
 
     @property
+    def pid(self):
+        return self._popen.pid
+
+    @property
     def stderr(self):
         """All that it has written there so far."""
         return os.pread(self._errors.fileno(), 1 << 20, 0).decode(errors="replace")

@@ -1,0 +1,101 @@
+#include "server/shm_endpoint.h"
+
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include <filesystem>
+#include <system_error>
+
+#include "core/log.h"
+#include "core/status.h"
+#include "core/text.h"
+#include "server/shm_session.h"
+
+namespace replayring {
+namespace {
+
+absl::StatusOr<mode_t> SocketMode(const std::string& access) {
+  if (access == "user") return 0600;
+  if (access == "group") return 0660;
+  if (access == "all") return 0666;
+  return InvalidArgument(R"(shm_access must be "user", "group", "all" or "none", got {})", Quote(access));
+}
+
+absl::StatusOr<FileDescriptor> ListenAt(const std::string& path, mode_t mode) {
+  RR_ASSIGN_OR_RETURN(const sockaddr_un address, UnixAddress(path));
+  std::error_code unused;
+  if (std::filesystem::is_socket(path, unused) && absl::IsNotFound(ConnectUnix(path).status())) {
+    unlink(path.c_str());  // A server that was killed left it there.
+  }
+  FileDescriptor listener(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  // Nobody can connect before listen(), so the permissions are right in time.
+  if (!listener.valid() || bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)) != 0 ||
+      chmod(path.c_str(), mode) != 0 || listen(listener.get(), SOMAXCONN) != 0) {
+    const std::string cause = errno == EADDRINUSE ? "another server or a file has that path" : LastError();
+    return FailedPrecondition("cannot listen on {}: {}", Quote(path), cause);
+  }
+  return listener;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<ShmEndpoint>> ShmEndpoint::Start(std::shared_ptr<Database> database,
+                                                                const ServerOptions& options) {
+  if (options.shm_access == "none") return nullptr;
+  RR_ASSIGN_OR_RETURN(const mode_t mode, SocketMode(options.shm_access));
+  // Not $TMPDIR: that is often private to one job, or too long for a socket's path.
+  std::string path = options.shm_socket.value_or(fmt::format("/tmp/replayring-{:016x}.sock", RandomId()));
+  std::error_code unused;  // The empty path that comes with it is refused below.
+  if (!path.empty()) path = std::filesystem::absolute(path, unused);
+  absl::StatusOr<FileDescriptor> listener = ListenAt(path, mode);
+  if (listener.ok()) return std::make_unique<ShmEndpoint>(std::move(database), *std::move(listener), path);
+  if (options.shm_socket) return Within("shm_socket", listener.status());
+  LogWarning(Message(listener.status()) + "; learners on this host will use gRPC, unless you set shm_socket");
+  return nullptr;
+}
+
+ShmEndpoint::ShmEndpoint(std::shared_ptr<Database> database, FileDescriptor listener, std::string path)
+    : database_(std::move(database)),
+      listener_(std::move(listener)),
+      path_(std::move(path)),
+      acceptor_([this] { AcceptConnections(); }) {}
+
+ShmEndpoint::~ShmEndpoint() {
+  unlink(path_.c_str());
+  {
+    const MutexLock lock(mutex_);
+    stopping_ = true;
+    shutdown(listener_.get(), SHUT_RDWR);
+    for (const ShmSocket& connection : connections_) connection.Shutdown();
+    while (!connections_.empty()) changed_.Wait(mutex_);
+  }
+  acceptor_.join();
+}
+
+void ShmEndpoint::AcceptConnections() {
+  for (;;) {
+    FileDescriptor socket(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
+    const MutexLock lock(mutex_);
+    if (stopping_) return;
+    if (socket.valid() && StartServing(std::move(socket))) continue;
+    changed_.WaitUntil(mutex_, Clock::now() + Wait::kTick);  // Out of descriptors or threads, until a client leaves.
+  }
+}
+
+bool ShmEndpoint::StartServing(FileDescriptor socket) {
+  const auto connection = connections_.emplace(connections_.end(), std::move(socket));
+  try {
+    std::thread([this, connection] {
+      ServeShmConnection(*database_, *connection);
+      const MutexLock lock(mutex_);
+      connections_.erase(connection);
+      changed_.NotifyAll();
+    }).detach();
+    return true;
+  } catch (const std::system_error&) {
+    connections_.erase(connection);
+    return false;
+  }
+}
+
+}  // namespace replayring

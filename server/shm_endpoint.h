@@ -1,0 +1,48 @@
+#pragma once
+
+#include <list>
+#include <memory>
+#include <string>
+#include <thread>
+
+#include "absl/status/statusor.h"
+#include "core/database.h"
+#include "core/file_descriptor.h"
+#include "core/mutex.h"
+#include "proto/shm_socket.h"
+#include "replayring/server.h"
+
+namespace replayring {
+
+// Serves batches through shared memory on a Unix socket, with a thread for each connection. Destroying it ends the
+// connections and removes the socket.
+class ShmEndpoint {
+ public:
+  // Null if the options turn it off, or if they leave the path open and no socket can be made.
+  static absl::StatusOr<std::unique_ptr<ShmEndpoint>> Start(std::shared_ptr<Database> database,
+                                                            const ServerOptions& options);
+
+  ShmEndpoint(std::shared_ptr<Database> database, FileDescriptor listener, std::string path);
+  ShmEndpoint(const ShmEndpoint&) = delete;
+  ShmEndpoint& operator=(const ShmEndpoint&) = delete;
+  ~ShmEndpoint();
+
+  const std::string& path() const { return path_; }
+
+ private:
+  void AcceptConnections();
+  // Returns whether a thread could be started.
+  bool StartServing(FileDescriptor socket) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  const std::shared_ptr<Database> database_;
+  const FileDescriptor listener_;
+  const std::string path_;
+
+  Mutex mutex_;
+  CondVar changed_;
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  std::list<ShmSocket> connections_ ABSL_GUARDED_BY(mutex_);  // Each is removed by its own thread, as that ends.
+  std::thread acceptor_;
+};
+
+}  // namespace replayring

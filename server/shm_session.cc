@@ -1,0 +1,73 @@
+#include "server/shm_session.h"
+
+#include <new>
+
+#include "core/status.h"
+#include "proto/codec.h"
+#include "replayring/v1/shm.pb.h"
+#include "server/request_wait.h"
+#include "server/shm_slots.h"
+
+namespace replayring {
+namespace {
+
+class ShmSession {
+ public:
+  ShmSession(Database& database, ShmSocket& socket) : database_(database), socket_(socket), slots_(database.budget()) {}
+
+  absl::Status AnswerNext() {
+    RR_RETURN_IF_ERROR(socket_.Read(request_));
+    for (const uint64_t slot : request_.released()) slots_.Release(slot);
+    for (const uint64_t slot : request_.retired()) slots_.Retire(slot);
+
+    response_.Clear();
+    FileDescriptor file;
+    if (const absl::StatusOr<BatchData> batch = Gather(request_.query()); batch.ok()) {
+      ShmSlots::Delivery delivery = slots_.Deliver();
+      EncodeSharedBatch(*batch, delivery.start, response_);
+      response_.set_slot(delivery.slot);
+      response_.set_lent(delivery.lent);
+      if (delivery.file.valid()) response_.set_slot_bytes(delivery.bytes);
+      file = std::move(delivery.file);
+    } else {
+      response_.set_code(static_cast<int>(batch.status().code()));
+      response_.set_error(Message(batch.status()));
+    }
+    for (const uint64_t slot : slots_.Trim()) response_.add_dropped(slot);
+    return socket_.Write(response_, file);
+  }
+
+ private:
+  absl::StatusOr<BatchData> Gather(const v1::Query& message) try {
+    const auto notify = [this](const std::string& reason) {
+      v1::ShmResponse notice;
+      notice.set_waiting(reason);
+      socket_.Write(notice).IgnoreError();  // A broken connection shows as hung up at the next tick.
+    };
+    RR_ASSIGN_OR_RETURN(Wait wait, RequestWait(TimeoutOf(message), [this] { return socket_.HungUp(); }, notify));
+    RR_ASSIGN_OR_RETURN(const Query query, DecodeQuery(message));
+    RR_ASSIGN_OR_RETURN(const auto store, database_.Find(query.table));
+    return store->Sample(query, {}, [this](int64_t bytes) { return slots_.Prepare(bytes); }, wait);
+  } catch (const std::bad_alloc&) {
+    return ResourceExhausted("the server ran out of memory");
+  }
+
+  Database& database_;
+  ShmSocket& socket_;
+  ShmSlots slots_;
+  v1::ShmRequest request_;
+  v1::ShmResponse response_;
+};
+
+}  // namespace
+
+void ServeShmConnection(Database& database, ShmSocket& socket) try {
+  v1::ShmHello hello;
+  hello.set_run_id(database.run_id());
+  ShmSession session(database, socket);
+  for (absl::Status status = socket.Write(hello); status.ok();) status = session.AnswerNext();
+} catch (const std::bad_alloc&) {
+  socket.Shutdown();  // The client connects again.
+}
+
+}  // namespace replayring
