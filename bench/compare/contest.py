@@ -20,6 +20,7 @@ from server import Server, serving
 from workloads import THREADS, Workload
 
 _PASSIVE_OPENMP = {"OMP_WAIT_POLICY": "passive", "KMP_BLOCKTIME": "0"}
+_QUIET = {"TF_CPP_MIN_LOG_LEVEL": "2", "RL_LOGGING_LEVEL": "WARNING"}
 
 
 @dataclass
@@ -66,6 +67,17 @@ class Turn:
     worker: Process
     load: Process | None = None  # Works during the turn.
 
+    def take(self, seconds: float) -> tuple[list[float], list[float]]:
+        """The worker's figures, and the load's rate if there is one."""
+        if self.load:
+            self.load.call("start")
+        try:
+            figures = self.worker.call("round", seconds)
+        finally:
+            rates = [self.load.call("stop")] if self.load else []
+        self.worker.call("settle")
+        return figures, rates
+
 
 @dataclass
 class Contest:
@@ -85,7 +97,7 @@ class Contest:
             self.case.absent[label] = command
             return None
         environment = {name: value for name, value in os.environ.items() if name not in _PASSIVE_OPENMP}
-        environment |= {"OMP_NUM_THREADS": str(THREADS), "JAX_PLATFORMS": "cpu", "TF_CPP_MIN_LOG_LEVEL": "2"}
+        environment |= {"OMP_NUM_THREADS": str(THREADS), "JAX_PLATFORMS": "cpu"} | _QUIET
         worker = self.stack.enter_context(running(command, environment if spinning else environment | _PASSIVE_OPENMP))
         if peer is REPLAYRING:
             options["address"] = self.server.address
@@ -109,13 +121,9 @@ class Contest:
         if self.run.quick:
             round_seconds, rounds = 0.05, 2
         for index in range(rounds + 1):
-            for label, turn in list(self.turns.items())[:: -1 if index % 2 else 1]:
+            for label, turn in list(self.turns.items())[:: 1 if index % 2 else -1]:
                 try:
-                    if turn.load:
-                        turn.load.call("start")
-                    seconds = turn.worker.call("round", round_seconds)
-                    rates = [turn.load.call("stop")] if turn.load else []
-                    turn.worker.call("settle")
+                    seconds, rates = turn.take(round_seconds)
                 except ProcessError as error:
                     self._fail(label, error)
                     continue

@@ -12,8 +12,7 @@ from workloads import EPISODE_LENGTH, TAG, Field, Workload
 Array: TypeAlias = NDArray[Any]
 Arrays: TypeAlias = dict[str, Array]
 
-# A prime, so that neighbouring steps and environments differ. No message or chunk holds the same row of one
-# environment twice.
+# A prime, and longer than any slice, so that no row comes twice in one slice for Reverb to compress.
 _POOL_ROWS = 4099
 # A tag is a row's number, scrambled by an odd multiplier, in the low bits of a float32 between 2^-31 and 2.
 _TAG_BASE = 0x3000_0000

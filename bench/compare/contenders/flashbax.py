@@ -14,8 +14,9 @@ from workloads import Workload
 
 class _Buffer:
     def __init__(self, workload: Workload) -> None:
-        jax.config.update("jax_cpu_enable_async_dispatch", False)  # Every result is waited for at once.
-        jax.config.update("jax_enable_x64", any(field.dtype == "int64" for field in workload.fields))
+        config: Any = jax.config
+        config.update("jax_cpu_enable_async_dispatch", False)  # Every result is waited for at once.
+        config.update("jax_enable_x64", any(field.dtype == "int64" for field in workload.fields))
         self.functions = flashbax.make_trajectory_buffer(
             add_batch_size=workload.num_envs,
             sample_batch_size=workload.batch_size,
@@ -28,7 +29,7 @@ class _Buffer:
         example = {field.name: jnp.zeros(field.shape, field.dtype) for field in workload.fields}
         self.state = jax.jit(self.functions.init)(example)
         for start, count in steps.chunks(workload):
-            self.state = jax.block_until_ready(self.add(self.state, steps.block(workload, start, count)))
+            self.state = self.add(self.state, steps.block(workload, start, count))
 
 
 class Sample(timing.Sampler):
@@ -44,7 +45,7 @@ class Sample(timing.Sampler):
 
     def sample(self) -> Any:
         batch, self.key = self.draw(self.buffer.state, self.key)
-        return jax.block_until_ready(batch)
+        return {name: array.block_until_ready() for name, array in batch.items()}
 
 
 class Append(timing.Appender):

@@ -1,6 +1,7 @@
 """Reverb, with its server in a second process. Run as a module, this is that server.
 
-Items are slices that don't overlap, so each is stored, sent and decompressed as whole chunks: Reverb's best case.
+Items are slices at fixed starts, each in chunks of its own, so no step is sent or decompressed in vain. That is
+Reverb's best case: an item at every start would cost it more.
 """
 
 import isolation
@@ -30,6 +31,7 @@ tf.config.threading.set_inter_op_parallelism_threads(THREADS)
 _MAX_ITEMS = 400_000
 _IN_FLIGHT_BATCHES = 2  # For each worker. Its reference advises 2 to 3.
 _PREFETCH = 2
+_PENDING_ITEMS = 48  # It warns from 50 on.
 _TIMEOUT_MS = 60_000
 
 
@@ -45,16 +47,20 @@ class _Service:
         return self.client.trajectory_writer(num_keep_alive_refs=1)
 
 
+def _create_item(writer: Any, newest: int | slice) -> None:
+    writer.create_item(TABLE, 1.0, {name: column[newest] for name, column in writer.history.items()})
+    writer.flush(block_until_num_items=_PENDING_ITEMS, timeout_ms=_TIMEOUT_MS)
+
+
 def _insert(writer: Any, arrays: steps.Arrays) -> None:
     writer.append(arrays)
-    writer.create_item(TABLE, 1.0, {name: column[-1] for name, column in writer.history.items()})
+    _create_item(writer, -1)
 
 
 def _slices(workload: Workload) -> Iterator[steps.Arrays]:
     for start in range(0, workload.capacity - workload.length + 1, workload.length):
-        if start % EPISODE_LENGTH + workload.length > EPISODE_LENGTH:
-            start -= start % EPISODE_LENGTH + workload.length - EPISODE_LENGTH
-        block = steps.block(workload, start, workload.length)
+        overhang = max(0, start % EPISODE_LENGTH + workload.length - EPISODE_LENGTH)  # Past its episode's end.
+        block = steps.block(workload, start - overhang, workload.length)
         for env in range(workload.num_envs):
             yield {name: array[env] for name, array in block.items()}
 
@@ -69,10 +75,8 @@ class Stream(timing.Sampler):
         self.workload = workload
         self.service = _Service(workload)
         with self.service.block_writer() as writer:
-            for count, arrays in enumerate(itertools.islice(_slices(workload), self.service.max_items)):
+            for arrays in itertools.islice(_slices(workload), self.service.max_items):
                 _insert(writer, arrays)
-                if count % 256 == 0:
-                    writer.flush(block_until_num_items=256, timeout_ms=_TIMEOUT_MS)
         dataset = reverb.TrajectoryDataset(
             self.service.address,
             TABLE,
@@ -110,21 +114,20 @@ class WriteSlices(timing.Contender):
         self.writers = [self._step_writer() for _ in self.slices] if stepwise else [self.service.block_writer()]
 
     def _step_writer(self) -> Any:
-        """A `StructuredWriter`, which makes its items in C++."""
-        structured, length = reverb.structured_writer, self.workload.length
-        step = structured.create_reference_step(self.steps[0][0])
-        config = structured.create_config(
-            pattern={name: column[-length:] for name, column in step.items()},
-            table=TABLE,
-            conditions=[structured.Condition.step_index() % length == length - 1],
-        )
-        return self.service.client.structured_writer([config])
+        """With one chunk for each item. A `StructuredWriter`, which tunes its own chunks, is slower."""
+        length = self.workload.length
+        writer = self.service.client.trajectory_writer(num_keep_alive_refs=length)
+        for field in self.workload.fields:
+            writer.configure((field.name,), num_keep_alive_refs=length, max_chunk_length=length)
+        return writer
 
     def write(self) -> None:
         if self.stepwise:
             for step in self.steps:
                 for writer, row in zip(self.writers, step, strict=True):
                     writer.append(row)
+            for writer in self.writers:
+                _create_item(writer, slice(-self.workload.length, None))
         else:
             for arrays in self.slices:
                 _insert(self.writers[0], arrays)

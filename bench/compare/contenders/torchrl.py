@@ -1,4 +1,7 @@
-"""TorchRL's `SliceSampler`, with the settings that its reference gives for speed."""
+"""TorchRL's `SliceSampler`, with the settings that its reference gives for speed.
+
+`compile=True` is left off because it gains nothing, and `fragmented=True` because it sorts the table after each append.
+"""
 
 import itertools
 from collections.abc import Mapping
