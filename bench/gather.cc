@@ -7,7 +7,9 @@
 
 #include "bench/fill.h"
 #include "bench/harness.h"
+#include "core/kernels/executor.h"
 #include "core/schema.h"
+#include "core/text.h"
 #include "replayring/server.h"
 #include "replayring/torch.h"
 
@@ -92,7 +94,14 @@ struct Case {
   double target_over_best;
 };
 
-void RunCase(const Case& test, const Client& client, TorchBuffer& buffer) {
+struct Timing {
+  double ours;
+  double index;
+  double best;
+  std::string best_form;
+};
+
+Timing RunCase(const Case& test, const Client& client, TorchBuffer& buffer) {
   const Workload& workload = FindWorkload(test.workload);
   const Table& table = workload.table;
   const int64_t size = workload.batch_size;
@@ -127,15 +136,42 @@ void RunCase(const Case& test, const Client& client, TorchBuffer& buffer) {
                                              {"index_select", [&] { buffer.IndexSelect(); }, choose}};
   const std::vector<double> times = Race(contenders, /*seconds=*/4);
   const size_t best = std::min_element(times.begin() + 1, times.end()) - times.begin();
-  const double over_index = times[1] / times[0];
-  const double over_best = times[best] / times[0];
+  return {times[0], times[1], times[best], contenders[best].name};
+}
+
+// Runs cases that share a table.
+std::vector<Timing> RunCases(const std::vector<Case>& cases, int threads) {
+  at::set_num_threads(threads);
+  const Table& table = FindWorkload(cases[0].workload).table;
+  const Server server = Require(Server::Start({table}, {.threads = threads}));
+  const Client client = Require(server.client());
+  Require(client.transport() == "local", "the transport is local");
+  TorchBuffer buffer(table);
+  FillTable(client, table, [&](int64_t first_step, const Arrays& steps) { buffer.Store(first_step, steps); });
+  std::vector<Timing> timings;
+  timings.reserve(cases.size());
+  for (const Case& test : cases) timings.push_back(RunCase(test, client, buffer));
+  return timings;
+}
+
+void PrintCase(const Case& test, const Timing& time) {
+  const double over_index = time.index / time.ours;
+  const double over_best = time.best / time.ours;
   fmt::print("  {:<11}{:>11.0f}{:>10.0f}{:>7.1f}x ({:>3}x: {:<6}){:>8.0f} {:<13}{:>5.2f}x ({:>3}x: {})\n", test.name,
-             times[0], times[1], over_index, test.target_over_index, Verdict(over_index >= test.target_over_index),
-             times[best], contenders[best].name, over_best, test.target_over_best,
-             Verdict(over_best >= test.target_over_best));
+             time.ours, time.index, over_index, test.target_over_index, Verdict(over_index >= test.target_over_index),
+             time.best, time.best_form, over_best, test.target_over_best, Verdict(over_best >= test.target_over_best));
 }
 
 }  // namespace
+
+void RaceScalarHotByThreads() {
+  const auto cores = static_cast<int>(MakeTbbExecutor(std::nullopt)->threads());
+  for (int doubled = 1; doubled < 2 * cores; doubled *= 2) {
+    const int threads = std::min(doubled, cores);
+    const Timing time = RunCases({{"scalar-hot", "scalar", true, 1, 1}}, threads)[0];
+    PrintAgainstLibtorch("scalar-hot on " + Count(threads, "thread"), time.ours, time.best, time.best_form);
+  }
+}
 
 void BenchGather() {
   // Each group shares a table.
@@ -143,17 +179,11 @@ void BenchGather() {
       {{"scalar-hot", "scalar", true, 20, 4}, {"scalar", "scalar", false, 8, 3}},
       {{"vector", "vector", false, 2.5, 1.2}, {"transition", "transition", false, 4, 1.8}},
       {{"pixels", "pixels", false, 10, 1}}};
-  at::set_num_threads(kThreads);
   fmt::print("A whole batch on {} threads, in microseconds, with speed-ups and their targets\n", kThreads);
   fmt::print("  {:<11}{:>11}{:>33}{:>25}\n", "workload", "replayring", "buffer[env, idx]", "libtorch's best form");
   for (const std::vector<Case>& group : groups) {
-    const Table& table = FindWorkload(group[0].workload).table;
-    const Server server = Require(Server::Start({table}, {.threads = kThreads}));
-    const Client client = Require(server.client());
-    Require(client.transport() == "local", "the transport is local");
-    TorchBuffer buffer(table);
-    FillTable(client, table, [&](int64_t first_step, const Arrays& steps) { buffer.Store(first_step, steps); });
-    for (const Case& test : group) RunCase(test, client, buffer);
+    const std::vector<Timing> timings = RunCases(group, kThreads);
+    for (size_t i = 0; i < group.size(); ++i) PrintCase(group[i], timings[i]);
   }
 }
 

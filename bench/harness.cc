@@ -53,6 +53,11 @@ std::vector<double> Race(const std::vector<Contender>& contenders, double second
   return medians;
 }
 
+void PrintAgainstLibtorch(const std::string& name, double ours, double theirs, const std::string& their_form) {
+  fmt::print("  {:<33}{:>9.2f}{:>10.2f} {:<13}{:>6.2f}x ({})\n", name, ours, theirs, their_form, theirs / ours,
+             Verdict(ours <= theirs));
+}
+
 void Require(bool condition, const std::string& what) {
   if (condition) return;
   fmt::print(stderr, "benchmark failed: {}\n", what);

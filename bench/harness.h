@@ -47,7 +47,11 @@ T Require(absl::StatusOr<T> result) {
 // The word for a figure beside its target.
 inline const char* Verdict(bool met) { return met ? "met" : "MISSED"; }
 
+void PrintAgainstLibtorch(const std::string& name, double ours, double theirs, const std::string& their_form);
+void RaceScalarHotByThreads();
+
 void BenchGather();
+void BenchKernels();
 void BenchSelection();
 void BenchMemory();
 void BenchVectorOps();

@@ -17,12 +17,14 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): a failu
   // Memory comes first, while nothing else has been allocated and freed.
   constexpr auto kBenchmarks = std::to_array<Benchmark>({{"memory", bench::BenchMemory},
                                                          {"gather", bench::BenchGather},
+                                                         {"kernels", bench::BenchKernels},
                                                          {"selection", bench::BenchSelection},
                                                          {"vector-ops", bench::BenchVectorOps}});
   const std::vector<std::string_view> wanted(argv + 1, argv + argc);
   for (const std::string_view name : wanted) {
-    bench::Require(std::ranges::find(kBenchmarks, name, &Benchmark::name) != kBenchmarks.end(),
-                   fmt::format("there is no benchmark {}; choose from memory, gather, selection, vector-ops", name));
+    bench::Require(
+        std::ranges::find(kBenchmarks, name, &Benchmark::name) != kBenchmarks.end(),
+        fmt::format("there is no benchmark {}; choose from memory, gather, kernels, selection, vector-ops", name));
   }
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
   for (const Benchmark& benchmark : kBenchmarks) {

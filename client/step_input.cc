@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "core/kernels/cpu/convert.h"
+#include "core/kernels/cpu/transposed.h"
 #include "core/schema.h"
 #include "core/sizes.h"
 #include "core/status.h"
@@ -114,6 +115,15 @@ absl::Status StepInput::AddFlag(const char* name, const Flag& flag, uint8_t bit)
   return absl::OkStatus();
 }
 
+std::vector<int64_t> StepInput::UnmaskedRows() const {
+  std::vector<int64_t> rows;
+  rows.reserve(envs_.size());
+  for (const Range& range : ranges_) {
+    for (int64_t row = range.begin; row < range.begin + range.count; ++row) rows.push_back(row);
+  }
+  return rows;
+}
+
 absl::Status StepInput::CopyTo(StepBuffer& buffer) const {
   RR_CHECK(rows() > 0 && rows() <= buffer.room());
   for (size_t i = 0; i < arrays_.size(); ++i) {
@@ -123,6 +133,10 @@ absl::Status StepInput::CopyTo(StepBuffer& buffer) const {
     const Array* array = arrays_[i];
     if (array == nullptr) {
       std::memset(to, 0, rows() * row_bytes);
+      continue;
+    }
+    if (array->dtype() == column.dtype() && IsTransposed(*array)) {
+      GatherTransposed(*array, UnmaskedRows(), to);
       continue;
     }
     const bool ready = array->dtype() == column.dtype() && array->contiguous();

@@ -49,6 +49,7 @@ class StepInput {
   absl::Status CheckFields(const WriteCall& call);
   absl::Status ApplyMask(const WriteCall& call);
   absl::Status AddFlag(const char* name, const Flag& flag, uint8_t bit);
+  std::vector<int64_t> UnmaskedRows() const;
 
   const Table* table_;
   Shape leading_;                     // [E] or [E, T].

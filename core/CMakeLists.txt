@@ -9,6 +9,7 @@ add_library(replayring_core STATIC
   kernels/cpu/convert.cc
   kernels/cpu/gather.cc
   kernels/cpu/tbb_executor.cc
+  kernels/cpu/transposed.cc
   kernels/cpu/vector_ops.cc
   leases.cc
   length_buckets.cc

@@ -83,6 +83,7 @@ def test_steps_are_stored_once_and_in_order_through_random_cuts(proxy, proxied, 
     assert not batch.is_last.any()
 
 
+@pytest.mark.parametrize("remote_transport", ["grpc"])  # Shared memory passes the proxy by.
 def test_a_seeded_stream_keeps_its_sequence_through_random_cuts(proxy, proxied, direct):
     write(new_writer(direct), range(100))
     cuts = random.Random(0)

@@ -140,3 +140,17 @@ def test_other_conversions_are_refused_and_store_nothing(client, value, target, 
         writer.append({"first": [2], "x": np.zeros((1, 2), target)})
     assert client.info("t").appended == 1
     assert rows(client, 1)["first"].tolist() == [[2]]
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "int64"])
+@pytest.mark.parametrize("flipped", [False, True])
+def test_a_wide_input_stored_by_columns_is_masked_row_by_row(client, dtype, flipped):
+    rng = np.random.default_rng(0)
+    values = rng.integers(0, 256, (37, 70)).astype(dtype).T
+    values = np.flip(values) if flipped else values
+    mask = rng.random(70) < 0.5
+    with new_writer(client, {"x": rr.Field(dtype, 37)}, num_envs=70) as writer:
+        writer.append({"x": values}, mask=mask)
+    envs = np.flatnonzero(mask)
+    assert client.info("t").steps == len(envs)
+    np.testing.assert_array_equal(client.read("t", envs=envs, starts=0 * envs)["x"][:, 0], values[mask])
