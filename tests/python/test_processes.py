@@ -138,3 +138,21 @@ def test_a_writer_that_is_never_closed_loses_no_step(server, connect, python, re
 def test_pickling_a_client_says_what_to_do_instead(client):
     with pytest.raises(TypeError, match="address"):
         pickle.dumps(client)
+
+
+def test_a_server_and_its_clients_work_on_one_cpu(python, transport):
+    script = """
+        import os, sys
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        import numpy as np
+        import replayring as rr
+        from tables import new_writer
+
+        server = rr.Server(threads=8)
+        client = server.client() if sys.argv[1] == "local" else rr.connect(server.address, transport=sys.argv[1])
+        with new_writer(client, {"x": rr.Field("int64", 1000)}, capacity=1000) as writer:
+            writer.extend({"x": np.arange(1000).repeat(1000).reshape(1, 1000, 1000)})
+        with client.stream("t", batch_size=64, length=16) as stream:
+            print(all((batch["x"] == batch.steps[..., None]).all() for batch, _ in zip(stream, range(5))))
+    """
+    assert python(script, transport).finish() == ["True"]
