@@ -114,7 +114,7 @@ class WriteSlices(timing.Contender):
         self.writers = [self._step_writer() for _ in self.slices] if stepwise else [self.service.block_writer()]
 
     def _step_writer(self) -> Any:
-        """With one chunk for each item. A `StructuredWriter`, which tunes its own chunks, is slower."""
+        """With one chunk for each item. A `StructuredWriter` is no faster."""
         length = self.workload.length
         writer = self.service.client.trajectory_writer(num_keep_alive_refs=length)
         for field in self.workload.fields:
