@@ -14,7 +14,7 @@ namespace {
 constexpr int64_t kChunkBytes = int64_t{512} << 10;
 // Beyond this, Append waits. A larger call still passes, alone.
 constexpr int64_t kMostBufferedBytes = int64_t{32} << 20;
-// How long a chunk that isn't full waits for more rows.
+// Chunks that aren't full are sent this far apart. So a busy writer's rows share messages, and a slow one's don't wait.
 constexpr auto kLinger = std::chrono::milliseconds(2);
 // Chunks sent before an answer is read. They keep a link with some latency busy.
 constexpr size_t kMostInFlight = 16;
@@ -47,7 +47,7 @@ absl::Status RemoteSink::Append(const StepInput& input, Wait& wait) {
         RR_ASSIGN_OR_RETURN(StepBuffer steps, StepBuffer::Create(table(), capacity, *pool_));
         RR_RETURN_IF_ERROR(input.CopyTo(steps));
         const bool full = steps.room() < input.rows();
-        chunks_.push_back({std::move(steps), bytes, Clock::now() + kLinger});
+        chunks_.push_back({std::move(steps), bytes});
         sealed_ = chunks_.size() - (full ? 0 : 1);
         buffered_bytes_ += bytes;
         work_.NotifyAll();
@@ -196,12 +196,13 @@ RemoteSink::Task RemoteSink::NextTask(size_t in_flight, Clock::time_point heartb
     const Clock::time_point now = Clock::now();
     if (in_flight < sealed_ && in_flight < kMostInFlight) return Task::kSend;
     if (in_flight > 0) return Task::kReceive;
-    if (!chunks_.empty() && now >= chunks_.back().due) {
+    if (!chunks_.empty() && now >= linger_until_) {
+      linger_until_ = now + kLinger;
       sealed_ = chunks_.size();
       return Task::kSend;
     }
     if (std::exchange(heartbeat_wanted_, false) || now >= heartbeat_due) return Task::kHeartbeat;
-    work_.WaitUntil(mutex_, chunks_.empty() ? heartbeat_due : std::min(heartbeat_due, chunks_.back().due));
+    work_.WaitUntil(mutex_, chunks_.empty() ? heartbeat_due : std::min(heartbeat_due, linger_until_));
   }
   return Task::kStop;
 }

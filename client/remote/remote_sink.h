@@ -36,7 +36,6 @@ class RemoteSink final : public StepSink {
   struct Chunk {
     StepBuffer steps;
     int64_t bytes;
-    Clock::time_point due;  // When it is sent, full or not.
   };
 
   enum class Task : uint8_t { kSend, kReceive, kHeartbeat, kStop };
@@ -67,6 +66,7 @@ class RemoteSink final : public StepSink {
   std::deque<Chunk> chunks_ ABSL_GUARDED_BY(mutex_);
   // The leading chunks that take no more rows. The sender reads those without the mutex.
   size_t sealed_ ABSL_GUARDED_BY(mutex_) = 0;
+  Clock::time_point linger_until_ ABSL_GUARDED_BY(mutex_);  // No chunk that isn't full is sent before.
   uint64_t acknowledged_ ABSL_GUARDED_BY(mutex_) = 0;
   uint64_t answers_ ABSL_GUARDED_BY(mutex_) = 0;  // From the server, of any kind.
   bool heartbeat_wanted_ ABSL_GUARDED_BY(mutex_) = false;

@@ -45,6 +45,22 @@ TEST_P(KernelsTest, RunsOfEverySizeAndAlignmentAreCopiedExactly) {
   }
 }
 
+TEST_P(KernelsTest, ALargeAppendOfUnalignedRowsChangesNothingBesideThem) {
+  constexpr int32_t kEnvs = 1000;
+  for (const int64_t row : {300, 304, 320, 5001}) {
+    const std::vector<std::byte> in = RandomBytes(kEnvs * row);
+    std::vector<std::byte> rings(kEnvs * 3 * row, std::byte{1});
+    std::vector<std::byte> expected = rings;
+    AppendPlan plan{.runs = {}, .copies = {{in.data(), {rings.data(), 3 * row, row}}}};
+    for (int32_t env = 0; env < kEnvs; ++env) {
+      plan.runs.push_back({env, 1, env, 1});
+      std::memcpy(&expected[(env * 3 + 1) * row], &in[env * row], row);
+    }
+    RunAppend(plan, threads_);
+    ASSERT_TRUE(rings == expected) << row << " bytes a row";
+  }
+}
+
 // Large enough for streaming stores, and with so few slices that each is cut along time.
 TEST_P(KernelsTest, AFewHugeSlicesWrapAndPadAcrossTasks) {
   constexpr int64_t kCapacity = 700, kRow = 10'007, kLength = 600;

@@ -92,6 +92,13 @@ HWY_INLINE void PrefetchRun(const std::byte* address, int64_t bytes) {
   __builtin_prefetch(address + bytes - 1);
 }
 
+// Asks for the lines that StreamRun would not overwrite whole.
+HWY_INLINE void PrefetchPartialLines(const std::byte* address, int64_t bytes) {
+  for (const std::byte* edge : {address, address + bytes}) {
+    if (reinterpret_cast<uintptr_t>(edge) % kCacheLine != 0) __builtin_prefetch(edge);
+  }
+}
+
 // How to prefetch for runs of a given size.
 struct Lookahead {
   explicit Lookahead(int64_t run_bytes)
