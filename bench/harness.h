@@ -54,6 +54,7 @@ void BenchGather();
 void BenchKernels();
 void BenchSelection();
 void BenchMemory();
+void BenchOverheads();
 void BenchVectorOps();
 
 }  // namespace replayring::bench

@@ -18,13 +18,13 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): a failu
   constexpr auto kBenchmarks = std::to_array<Benchmark>({{"memory", bench::BenchMemory},
                                                          {"gather", bench::BenchGather},
                                                          {"kernels", bench::BenchKernels},
+                                                         {"overheads", bench::BenchOverheads},
                                                          {"selection", bench::BenchSelection},
                                                          {"vector-ops", bench::BenchVectorOps}});
   const std::vector<std::string_view> wanted(argv + 1, argv + argc);
   for (const std::string_view name : wanted) {
-    bench::Require(
-        std::ranges::find(kBenchmarks, name, &Benchmark::name) != kBenchmarks.end(),
-        fmt::format("there is no benchmark {}; choose from memory, gather, kernels, selection, vector-ops", name));
+    bench::Require(std::ranges::find(kBenchmarks, name, &Benchmark::name) != kBenchmarks.end(),
+                   fmt::format("there is no benchmark {}; ./run help lists them", name));
   }
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
   for (const Benchmark& benchmark : kBenchmarks) {
