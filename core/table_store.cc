@@ -166,8 +166,7 @@ void TableStore::Store(const Steps& steps, const std::vector<const Array*>& arra
   const uint8_t* flags = steps.flags.data<uint8_t>();
   for (size_t run = 0; run < steps.envs.size(); ++run) incoming_[steps.envs[run]] += steps.lengths[run];
 
-  std::vector<AppendPlan::Run>& runs = append_plan_.runs;
-  runs.clear();
+  append_plan_.runs.clear();
   int64_t first_row = 0;
   for (size_t run = 0; run < steps.envs.size(); ++run) {
     const int32_t env = steps.envs[run];
@@ -190,9 +189,10 @@ void TableStore::Store(const Steps& steps, const std::vector<const Array*>& arra
       if (given != 0) index_.EndEpisode(env, first_step + row + 1);
     }
 
-    const auto add_run = [&runs, env](int64_t at, int64_t from_row, int64_t count) {
+    const auto add_run = [&](int64_t at, int64_t from_row, int64_t count) ABSL_NO_THREAD_SAFETY_ANALYSIS {
       if (count == 0) return;
-      runs.push_back({env, static_cast<int32_t>(at), static_cast<int32_t>(from_row), static_cast<int32_t>(count)});
+      append_plan_.runs.push_back(
+          {env, static_cast<int32_t>(at), static_cast<int32_t>(from_row), static_cast<int32_t>(count)});
     };
     const int64_t unwrapped = std::min(rows - skipped, capacity - first_position);
     add_run(first_position, first_row + skipped, unwrapped);
