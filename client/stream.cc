@@ -44,8 +44,11 @@ void BatchStream::Impl::DrawBatches(Transport& transport, Query query) {
       index = delivered_ + coming_.size();
       coming_.emplace_back();
     }
-    Wait wait(Wait::kEndless, hooks);
-    absl::StatusOr<BatchData> batch = transport.Sample(query, {}, wait);
+    absl::StatusOr<BatchData> batch;
+    do {
+      Wait wait(Wait::kEndless, hooks);
+      batch = transport.Sample(query, {}, wait);
+    } while (absl::IsNotFound(batch.status()) && AwaitRetry(batch.status()));
     const MutexLock lock(mutex_);
     end_.Update(batch.status());
     if (end_.ok()) coming_[index - delivered_].emplace(*std::move(batch));
@@ -54,18 +57,27 @@ void BatchStream::Impl::DrawBatches(Transport& transport, Query query) {
   }
 }
 
+// A table that is missing may be created again, after a restart above all. So each Next() makes a new attempt.
+bool BatchStream::Impl::AwaitRetry(const absl::Status& missing) {
+  const MutexLock lock(mutex_);
+  missing_ = missing;
+  changed_.NotifyAll();
+  while (end_.ok() && !missing_.ok()) changed_.Wait(mutex_);
+  return end_.ok();
+}
+
 absl::StatusOr<Batch> BatchStream::Impl::Next(Timeout timeout) {
   RR_ASSIGN_OR_RETURN(Wait wait, connection_->NewWait(timeout.Or(timeout_)));
   const MutexLock lock(mutex_);
   ++callers_;
-  if (prefetch_ == 0) changed_.NotifyAll();
+  if (!std::exchange(missing_, absl::OkStatus()).ok() || prefetch_ == 0) changed_.NotifyAll();
   absl::Status status;
-  while (status.ok() && end_.ok() && !Ready()) {
+  while (status.ok() && end_.ok() && missing_.ok() && !Ready()) {
     status = wait.Block(mutex_, changed_, [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS { return obstacle_; });
   }
   --callers_;
   RR_RETURN_IF_ERROR(status);
-  if (!Ready()) return end_;
+  if (!Ready()) return end_.ok() ? missing_ : end_;
   Batch batch = *std::move(coming_.front());  // NOLINT(bugprone-unchecked-optional-access): Ready() has looked.
   coming_.pop_front();
   ++delivered_;

@@ -30,6 +30,7 @@ class BatchStream::Impl final : public Dependent {
 
  private:
   void DrawBatches(Transport& transport, Query query);
+  bool AwaitRetry(const absl::Status& missing);
   bool WantsBatch() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     return std::ssize(coming_) < (prefetch_ > 0 ? prefetch_ : callers_);
   }
@@ -44,9 +45,10 @@ class BatchStream::Impl final : public Dependent {
   // The batches from number `delivered_` on. One that is still being drawn is empty.
   std::deque<std::optional<Batch>> coming_ ABSL_GUARDED_BY(mutex_);
   uint64_t delivered_ ABSL_GUARDED_BY(mutex_) = 0;
-  int64_t callers_ ABSL_GUARDED_BY(mutex_) = 0;  // In Next().
-  Obstacle obstacle_ ABSL_GUARDED_BY(mutex_);    // Of the draws in progress.
-  absl::Status end_ ABSL_GUARDED_BY(mutex_);     // What Next() returns after the last batch.
+  int64_t callers_ ABSL_GUARDED_BY(mutex_) = 0;   // In Next().
+  Obstacle obstacle_ ABSL_GUARDED_BY(mutex_);     // Of the draws in progress.
+  absl::Status missing_ ABSL_GUARDED_BY(mutex_);  // The NotFound of the last attempt.
+  absl::Status end_ ABSL_GUARDED_BY(mutex_);      // What Next() returns after the last batch.
   std::vector<std::thread> drawers_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -4,6 +4,7 @@ add_library(replayring_core STATIC
   buffer_pool.cc
   database.cc
   episode_index.cc
+  file_descriptor.cc
   fork.cc
   kernels/cpu/append.cc
   kernels/cpu/convert.cc

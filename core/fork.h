@@ -22,17 +22,6 @@ class ForkGuard {
   uint64_t generation_;
 };
 
-// Tells the process in which it was made whether that has forked since, or is just doing so.
-class ForkWatch {
- public:
-  ForkWatch();
-
-  bool saw_fork() const;
-
- private:
-  uint64_t forks_ended_;
-};
-
 // Like make_shared, but a forked child leaks the object, whose destructor could wait for ever or disturb the parent.
 template <typename T, typename... Args>
 std::shared_ptr<T> MakeSharedUnlessForked(Args&&... args) {

@@ -26,10 +26,6 @@ class ShmSocket {
   // `on_tick` runs once a Wait::kTick while an operation waits, and can end it. Without one, a wait never wakes up.
   explicit ShmSocket(FileDescriptor socket, std::function<absl::Status()> on_tick = {})
       : socket_(std::move(socket)), on_tick_(std::move(on_tick)) {}
-  ShmSocket(const ShmSocket&) = delete;
-  ShmSocket& operator=(const ShmSocket&) = delete;
-  // A forked child may have a copy of the descriptor, so closing it would not be enough.
-  ~ShmSocket() { Shutdown(); }
 
   absl::Status Write(const Header& message, const FileDescriptor& attached = {});
   absl::Status Read(Header& message);

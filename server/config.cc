@@ -5,6 +5,7 @@
 #include <fstream>
 #include <functional>
 #include <set>
+#include <sstream>
 
 #include "core/sizes.h"
 #include "core/status.h"
@@ -134,11 +135,25 @@ absl::Status ReadTables(const Entry& list, std::vector<Table>& tables) {
   return absl::OkStatus();
 }
 
+// Text copied from a web page often has these for indentation, or after a colon. YAML takes them for part of a key.
+absl::Status RefuseNoBreakSpaces(const std::string& text) {
+  std::istringstream lines(text);
+  int number = 1;
+  for (std::string line; std::getline(lines, line); ++number) {
+    const std::string_view code = std::string_view(line).substr(0, line.find_first_of("#\"'"));
+    if (code.find("\u00a0") != std::string_view::npos) {
+      return InvalidArgument("line {}: has a no-break space; use an ordinary one, or quote the text", number);
+    }
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<ServerConfig> ParseConfig(const std::string& text) {
   ServerConfig config;
   ServerOptions& options = config.options;
+  RR_RETURN_IF_ERROR(RefuseNoBreakSpaces(text));
   try {
     std::vector<YAML::Node> documents = YAML::LoadAll(text);
     const auto last = std::ranges::find_if_not(documents.rbegin(), documents.rend(), &YAML::Node::IsNull);

@@ -1,7 +1,9 @@
 #include "server/shm_endpoint.h"
 
+#include <glob.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <filesystem>
 #include <system_error>
@@ -21,12 +23,40 @@ absl::StatusOr<mode_t> SocketMode(const std::string& access) {
   return InvalidArgument(R"(shm_access must be "user", "group", "all" or "none", got {})", Quote(access));
 }
 
+// As a server that was killed leaves it.
+bool IsDeadSocket(const std::string& path) {
+  std::error_code unused;
+  return std::filesystem::is_socket(path, unused) && absl::IsNotFound(ConnectUnix(path).status());
+}
+
+// Not in $TMPDIR: that is often private to one job, or too long for a socket's path.
+std::string NewSocketPath() { return fmt::format("/tmp/replayring-{:016x}.sock", RandomId()); }
+
+// Removes the dead sockets of this user that have such names. A recent one may be about to be listened on.
+void SweepSockets() {
+  constexpr int kLeastAgeSeconds = 60;
+  glob_t found{};
+  glob("/tmp/replayring-????????????????.sock", GLOB_NOSORT, nullptr,
+       &found);  // NOLINT(concurrency-mt-unsafe): no "~".
+  for (const char* path : std::span(found.gl_pathv, found.gl_pathc)) {
+    struct stat info{};
+    if (lstat(path, &info) == 0 && info.st_uid == geteuid() && time(nullptr) - info.st_mtime > kLeastAgeSeconds &&
+        IsDeadSocket(path)) {
+      unlink(path);
+    }
+  }
+  globfree(&found);
+}
+
+// Or 0.
+uint64_t InodeOf(const std::string& path) {
+  struct stat info{};
+  return stat(path.c_str(), &info) == 0 ? info.st_ino : 0;
+}
+
 absl::StatusOr<FileDescriptor> ListenAt(const std::string& path, mode_t mode) {
   RR_ASSIGN_OR_RETURN(const sockaddr_un address, UnixAddress(path));
-  std::error_code unused;
-  if (std::filesystem::is_socket(path, unused) && absl::IsNotFound(ConnectUnix(path).status())) {
-    unlink(path.c_str());  // A server that was killed left it there.
-  }
+  if (IsDeadSocket(path)) unlink(path.c_str());
   FileDescriptor listener(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
   // Nobody can connect before listen(), so the permissions are right in time.
   if (!listener.valid() || bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)) != 0 ||
@@ -43,8 +73,8 @@ absl::StatusOr<std::unique_ptr<ShmEndpoint>> ShmEndpoint::Start(std::shared_ptr<
                                                                 const ServerOptions& options) {
   if (options.shm_access == "none") return nullptr;
   RR_ASSIGN_OR_RETURN(const mode_t mode, SocketMode(options.shm_access));
-  // Not $TMPDIR: that is often private to one job, or too long for a socket's path.
-  std::string path = options.shm_socket.value_or(fmt::format("/tmp/replayring-{:016x}.sock", RandomId()));
+  if (!options.shm_socket) SweepSockets();
+  std::string path = options.shm_socket.value_or(NewSocketPath());
   std::error_code unused;  // The empty path that comes with it is refused below.
   if (!path.empty()) path = std::filesystem::absolute(path, unused);
   absl::StatusOr<FileDescriptor> listener = ListenAt(path, mode);
@@ -58,10 +88,11 @@ ShmEndpoint::ShmEndpoint(std::shared_ptr<Database> database, FileDescriptor list
     : database_(std::move(database)),
       listener_(std::move(listener)),
       path_(std::move(path)),
+      inode_(InodeOf(path_)),
       acceptor_([this] { AcceptConnections(); }) {}
 
 ShmEndpoint::~ShmEndpoint() {
-  unlink(path_.c_str());
+  if (InodeOf(path_) == inode_) unlink(path_.c_str());
   {
     const MutexLock lock(mutex_);
     stopping_ = true;

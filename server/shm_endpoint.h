@@ -37,6 +37,7 @@ class ShmEndpoint {
   const std::shared_ptr<Database> database_;
   const FileDescriptor listener_;
   const std::string path_;
+  const uint64_t inode_;  // The path may have become another server's by the end.
 
   Mutex mutex_;
   CondVar changed_;

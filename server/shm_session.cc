@@ -3,6 +3,7 @@
 #include <new>
 
 #include "core/status.h"
+#include "core/text.h"
 #include "proto/codec.h"
 #include "replayring/v1/shm.pb.h"
 #include "server/request_wait.h"
@@ -18,7 +19,6 @@ class ShmSession {
   absl::Status AnswerNext() {
     RR_RETURN_IF_ERROR(socket_.Read(request_));
     for (const uint64_t slot : request_.released()) slots_.Release(slot);
-    for (const uint64_t slot : request_.retired()) slots_.Retire(slot);
 
     response_.Clear();
     FileDescriptor file;
@@ -39,17 +39,30 @@ class ShmSession {
 
  private:
   absl::StatusOr<BatchData> Gather(const v1::Query& message) try {
-    const auto notify = [this](const std::string& reason) {
-      v1::ShmResponse notice;
-      notice.set_waiting(reason);
-      socket_.Write(notice).IgnoreError();  // A broken connection shows as hung up at the next tick.
-    };
+    const auto notify = [this](const std::string& reason) { SendNotice(reason, 0); };
     RR_ASSIGN_OR_RETURN(Wait wait, RequestWait(TimeoutOf(message), [this] { return socket_.HungUp(); }, notify));
     RR_ASSIGN_OR_RETURN(const Query query, DecodeQuery(message));
     RR_ASSIGN_OR_RETURN(const auto store, database_.Find(query.table));
-    return store->Sample(query, {}, [this](int64_t bytes) { return slots_.Prepare(bytes); }, wait);
+    return store->Sample(query, {}, [this](int64_t bytes) { return Allocate(bytes); }, wait);
   } catch (const std::bad_alloc&) {
     return ResourceExhausted("the server ran out of memory");
+  }
+
+  absl::StatusOr<Buffer> Allocate(int64_t bytes) {
+    // Fresh pages can come this slowly in a virtual machine. A short timeout must not cut off a batch that is due.
+    constexpr int64_t kLeastBytesPerSecond = int64_t{64} << 20;
+    if (bytes >= kLeastBytesPerSecond) {
+      SendNotice("the server is gathering a batch of " + FormatBytes(bytes),
+                 static_cast<double>(bytes) / kLeastBytesPerSecond);
+    }
+    return slots_.Prepare(bytes);
+  }
+
+  void SendNotice(const std::string& reason, double busy_seconds) {
+    v1::ShmResponse notice;
+    notice.set_waiting(reason);
+    notice.set_busy_seconds(busy_seconds);
+    socket_.Write(notice).IgnoreError();  // A broken connection shows as hung up at the next tick.
   }
 
   Database& database_;

@@ -8,7 +8,7 @@
 #include "absl/status/statusor.h"
 #include "core/file_descriptor.h"
 #include "core/memory_budget.h"
-#include "core/pages.h"
+#include "core/shared_memory.h"
 
 namespace replayring {
 
@@ -18,6 +18,7 @@ class ShmSlots {
   // What a client may hold. Past it, the client copies each batch, which is slower but never has to wait.
   static constexpr int64_t kMostHeldBytes = int64_t{1} << 30;
   static constexpr size_t kMostHeld = 256;
+  static constexpr size_t kHeldOfAnySize = 4;  // A training loop with some prefetching.
 
   struct Delivery {
     uint64_t slot;
@@ -29,9 +30,8 @@ class ShmSlots {
 
   explicit ShmSlots(MemoryBudget& budget) : budget_(budget) {}
 
-  // Ids that the client doesn't hold are ignored.
+  // An id that the client doesn't hold is ignored.
   void Release(uint64_t id);
-  void Retire(uint64_t id);
 
   // Finds or makes a slot to fill. It stays idle unless Deliver() is the next call.
   absl::StatusOr<Buffer> Prepare(int64_t bytes);
@@ -45,7 +45,7 @@ class ShmSlots {
     uint64_t id;
     int64_t bytes;
     Reservation reservation;
-    Buffer memory;
+    std::shared_ptr<SharedMapping> mapping;
     FileDescriptor unsent;
   };
 

@@ -60,7 +60,13 @@ absl::StatusOr<AppendLink::Resumed> AppendLink::Resume(Wait& wait) {
   v1::OpenWriterRequest request = OpenRequest(table_.name, {.writer_id = writer_id_, .envs = envs_});
   request.set_resume_run_id(run_id_);
   v1::OpenWriterResponse response;
-  RR_RETURN_IF_ERROR(channel_->Unary("OpenWriter", request, response, wait));
+  const absl::Status status = channel_->Unary("OpenWriter", request, response, wait);
+  if (absl::IsNotFound(status)) {  // Unless it was deleted, whoever created the table may be about to do so again.
+    v1::GetServerResponse server;
+    RR_RETURN_IF_ERROR(channel_->Unary("GetServer", v1::GetServerRequest(), server, wait));
+    if (server.run_id() != run_id_) return Unavailable("it has restarted without {}; create that again", Label(table_));
+  }
+  RR_RETURN_IF_ERROR(status);
   RR_ASSIGN_OR_RETURN(const Table table, DecodeTable(response.table()));
   if (!std::ranges::is_permutation(table.fields, table_.fields)) {
     return FailedPrecondition("{}: the server restarted with other fields: {}", Label(table_),

@@ -5,7 +5,6 @@
 
 #include "client/remote/channel.h"
 #include "core/fork.h"
-#include "core/shared_memory.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "proto/codec.h"
@@ -16,23 +15,20 @@ namespace replayring {
 // The slots whose last view has died since the last request. Thread-safe.
 class ShmLink::Returns {
  public:
-  void Add(uint64_t slot, bool reusable) {
+  void Add(uint64_t slot) {
     const MutexLock lock(mutex_);
-    (reusable ? released_ : retired_).push_back(slot);
+    released_.push_back(slot);
   }
 
   void MoveTo(v1::ShmRequest& request) {
     const MutexLock lock(mutex_);
     request.mutable_released()->Assign(released_.begin(), released_.end());
-    request.mutable_retired()->Assign(retired_.begin(), retired_.end());
     released_.clear();
-    retired_.clear();
   }
 
  private:
   Mutex mutex_;
   std::vector<uint64_t> released_ ABSL_GUARDED_BY(mutex_);
-  std::vector<uint64_t> retired_ ABSL_GUARDED_BY(mutex_);
 };
 
 ShmLink::ShmLink(FileDescriptor socket, std::string address)
@@ -69,7 +65,6 @@ absl::StatusOr<BatchData> ShmLink::Sample(const Query& query, BufferPool& pool, 
   EncodeQuery(query, *request_.mutable_query());
   request_.mutable_query()->set_timeout_seconds(wait.remaining_seconds());
   returns_->MoveTo(request_);
-  for (const uint64_t slot : request_.retired()) slots_.erase(slot);
 
   usable_ = false;
   RR_RETURN_IF_ERROR(Exchange());
@@ -90,30 +85,31 @@ absl::Status ShmLink::Exchange() {
     RR_RETURN_IF_ERROR(socket_.Read(response_));
     if (response_.waiting().empty()) return absl::OkStatus();
     waiting_ = response_.waiting();
-    last_heard_ = Clock::now();
+    last_heard_ = std::max(last_heard_, Clock::now() + ToDuration(std::min(response_.busy_seconds(), Wait::kEndless)));
   }
 }
 
 absl::StatusOr<WholePayload> ShmLink::TakeSlot(BufferPool& pool) {
   const uint64_t id = response_.slot();
   if (const int64_t bytes = response_.slot_bytes(); bytes > 0) {
-    RR_ASSIGN_OR_RETURN(Buffer memory, OpenSharedMemory(socket_.TakeAttached(), bytes));
-    slots_[id] = {std::move(memory), bytes};
+    RR_ASSIGN_OR_RETURN(slots_[id], SharedMapping::Open(socket_.TakeAttached(), bytes));
   }
   const auto found = slots_.find(id);
   if (found == slots_.end()) return DataLoss("the server sent a batch in shared memory that it never handed over");
-  const auto& [memory, bytes] = found->second;
+  const std::shared_ptr<SharedMapping>& mapping = found->second;
+  std::byte* const memory = mapping->memory().get();
+  const int64_t bytes = mapping->bytes();
   if (response_.lent()) {
     RR_ASSIGN_OR_RETURN(Buffer copy, pool.Acquire(bytes));
-    std::memcpy(copy.get(), memory.get(), bytes);
+    std::memcpy(copy.get(), memory, bytes);
     return WholePayload{std::move(copy), bytes};
   }
-  // A child that was forked meanwhile has views of its own, so then the slot must never be filled again.
-  const auto give_back = [id, mapping = memory, returns = returns_, guard = ForkGuard(),
-                          watch = ForkWatch()](std::byte*) {
-    if (!guard.forked()) returns->Add(id, /*reusable=*/!watch.saw_fork());
+  mapping->set_viewed(true);
+  const auto give_back = [id, mapping, returns = returns_, guard = ForkGuard()](std::byte*) {
+    mapping->set_viewed(false);
+    if (!guard.forked()) returns->Add(id);
   };
-  return WholePayload{Buffer(memory.get(), give_back), bytes};
+  return WholePayload{Buffer(memory, give_back), bytes};
 }
 
 }  // namespace replayring

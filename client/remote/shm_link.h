@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "core/buffer_pool.h"
 #include "core/query.h"
+#include "core/shared_memory.h"
 #include "core/wait.h"
 #include "proto/shm_socket.h"
 #include "replayring/v1/shm.pb.h"
@@ -39,14 +40,14 @@ class ShmLink {
   const std::string address_;
   const std::shared_ptr<Returns> returns_;
   ShmSocket socket_;
-  std::unordered_map<uint64_t, WholePayload> slots_;
+  std::unordered_map<uint64_t, std::shared_ptr<SharedMapping>> slots_;
   v1::ShmRequest request_;
   v1::ShmResponse response_;
   bool usable_ = true;
 
   // Of the request in progress.
   Wait* wait_ = nullptr;
-  Clock::time_point last_heard_;
+  Clock::time_point last_heard_;  // Or later, while the server has said that it is busy.
   std::string waiting_;
 };
 

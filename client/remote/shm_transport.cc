@@ -1,5 +1,6 @@
 #include "client/remote/shm_transport.h"
 
+#include "core/log.h"
 #include "core/status.h"
 
 namespace replayring {
@@ -43,6 +44,8 @@ absl::StatusOr<BatchData> ShmTransport::Sample(const Query& query, const Arrays&
     std::unique_ptr<ShmLink> link;
     if (!given_up_) {
       RR_ASSIGN_OR_RETURN(link, OpenLink(wait));
+      if (link == nullptr)
+        LogWarning("the server at " + channel().address() + " no longer shares memory; batches now come over gRPC");
     }
     batch = link != nullptr ? SampleOn(std::move(link), query, wait) : GrpcTransport::Sample(query, out, wait);
     return batch.status();

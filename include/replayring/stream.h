@@ -18,7 +18,7 @@ class BatchStream {
   BatchStream& operator=(BatchStream&&) = default;
   ~BatchStream() = default;
 
-  // The default timeout is the stream's. The stream survives DeadlineExceeded, Unavailable and Cancelled, and
+  // The default timeout is the stream's. The stream survives DeadlineExceeded, Unavailable, NotFound and Cancelled, and
   // skips no batch because of them. Any other error is final. Once closed, it returns OutOfRange.
   absl::StatusOr<Batch> Next(Timeout timeout = {});
 

@@ -10,7 +10,8 @@ from replayring._batch import Batch
 class Stream:
     """An endless iterator of batches, from `Client.stream`. Thread-safe, and a context manager.
 
-    It survives `Timeout`, `Unavailable` and Ctrl-C, and skips no batch because of them. It ends when it is closed.
+    It survives `Timeout`, `Unavailable`, `NotFound` and Ctrl-C, and skips no batch because of them. It ends when it
+    is closed.
     """
 
     def __init__(self, core: _core.Stream, client: object) -> None:

@@ -108,6 +108,7 @@ def test_flags_win_over_the_file(serve, save):
         ("[2, 3]", "6", ["line 10", "shape"]),
         ("[2, 3]", "[2, 3", ["line 10", "not valid YAML"]),
         ("  - name", "    name", ["line 3", "a list"]),
+        ("tables:", "tables:\u00a0", ["line 3", "no-break space"]),
         ("tables:", "---\ntables:", ["line 4", "one YAML document"]),
     ],
 )

@@ -6,7 +6,7 @@ import pytest
 
 import replayring as rr
 from proxy import reserved_address
-from tables import rows, slices, write
+from tables import new_writer, rows, slices, stored, table, write
 from waiting import blocked, wait_until
 
 CONFIG = "tables: [{name: t, num_envs: 1, capacity: 100, fields: {x: int64}}]"
@@ -125,3 +125,25 @@ def test_a_writer_whose_server_is_gone_counts_its_unsent_steps(start, connect, r
         writer.flush(timeout=0.5)
     with pytest.raises(rr.Unavailable, match="2 steps unsent"):
         writer.close(timeout=0)
+
+
+def test_writers_and_streams_carry_on_once_a_lost_table_is_created_again(serve, connect, remote_transport):
+    with reserved_address() as address:
+        server = serve(listen=address)
+        client = connect(server, remote_transport)
+        writer = new_writer(client)
+        write(writer, [1, 2, 3])
+        stream = client.stream("t", batch_size=1, prefetch=1)
+        server.kill()
+        serve(listen=address)
+        client.tables()
+        with pytest.raises(rr.NotFound):
+            list(stream)
+        assert wait_until(lambda: "restarted without" in str(pytest.raises(rr.Error, writer.flush, timeout=0.2).value))
+
+        client.create_table(table())
+        with pytest.raises(rr.DataLoss, match="3 steps"):
+            writer.flush()
+        write(writer, [10])
+        assert stored(client, 1) == [10]
+        assert next(stream)["x"].tolist() == [[10]]

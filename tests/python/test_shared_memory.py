@@ -9,7 +9,7 @@ import torch
 
 import replayring as rr
 from tables import new_writer
-from waiting import wait_until
+from waiting import blocked, wait_until
 
 ROW = 256  # Elements of "x".
 STEPS = 500
@@ -138,7 +138,7 @@ def test_killed_learners_leave_nothing_in_the_server(process, learner, python):
     wait_until(lambda: resources(process.pid) == listening_only)
 
 
-def test_a_batch_that_a_forked_child_inherited_is_never_filled_again(process, learner, python):
+def test_after_a_fork_each_process_has_a_batch_of_its_own(process, learner, python):
     script = """
         import os, sys
         import replayring as rr
@@ -147,15 +147,50 @@ def test_a_batch_that_a_forked_child_inherited_is_never_filled_again(process, le
         expected = batch["x"].copy()
         wait, go = os.pipe()
         if (child := os.fork()) == 0:
+            batch["x"][...] = -1
+            os._exit(0)
+        os.waitpid(child, 0)
+        print((batch["x"] == expected).all())
+
+        if (child := os.fork()) == 0:
             os.read(wait, 1)
             os._exit(0 if (batch["x"] == expected).all() else 1)
+        batch["x"][...] = -1
         del batch
         for _ in range(20):
             client.sample("t", batch_size=64)
         os.write(go, b"!")
         print(os.waitpid(child, 0)[1])
     """
-    assert python(script, process.address).finish() == ["0"]
+    assert python(script, process.address).finish() == ["True", "0"]
+
+
+def test_a_killed_learners_forked_child_keeps_nothing_shared(process, learner, python):
+    script = """
+        import os, sys
+        import replayring as rr
+        client = rr.connect(sys.argv[1], transport="shm")
+        held = [client.sample("t", batch_size=64) for _ in range(5)]
+        if os.fork() == 0:
+            print(os.getpid())
+        sys.stdin.read()  # Ends with the test.
+    """
+    learner.close()
+    parent = python(script, process.address)
+    assert slots(parent.read_line()) == []
+    parent.kill()
+    wait_until(lambda: resources(process.pid) == (1, 0, 0))
+
+
+def test_what_other_threads_drew_comes_back_when_only_one_goes_on(process, learner):
+    learner.clear("t")
+    waiting = [blocked(draw, learner) for _ in range(3)]
+    with learner.writer("t", envs=1) as writer:
+        writer.extend({"x": np.zeros((1, 4, ROW), np.int32)})
+    assert all(is_shared(future.result()["x"]) for future in waiting)
+    assert len(slots(process.pid)) == 3
+    del waiting
+    wait_until(lambda: draw(learner) and len(slots(process.pid)) <= 2)
 
 
 def test_a_learner_without_free_file_descriptors_is_told_so_and_recovers(process, learner, python):

@@ -1,5 +1,7 @@
 """The socket of the shm transport: where it is, who may use it, and what happens when it is out of reach."""
 
+import os
+import secrets
 import socket
 import stat
 import tempfile
@@ -91,6 +93,27 @@ def test_a_live_servers_socket_is_left_alone(connect, path):
         with pytest.raises(rr.FailedPrecondition, match="another server"):
             rr.Server(shm_socket=path)
         assert round_trip(connect(first, "shm")) == [7, 8]
+
+
+def test_a_server_leaves_a_successors_socket_behind(path):
+    with rr.Server(shm_socket=path) as first:
+        path.rename(path.with_suffix(".old"))
+        with rr.Server(shm_socket=path):
+            first.stop()
+            assert path.is_socket()
+
+
+def test_old_dead_sockets_with_default_names_are_swept_away(cleanup):
+    dead, recent, live = paths = [Path(f"/tmp/replayring-{secrets.token_hex(8)}.sock") for _ in range(3)]
+    for path in paths:
+        cleanup.callback(path.unlink, missing_ok=True)
+        listener = cleanup.enter_context(socket.socket(socket.AF_UNIX))
+        listener.bind(str(path))
+    listener.listen()
+    for path in (dead, live):
+        os.utime(path, (0, 0))
+    with rr.Server():
+        assert [path.exists() for path in (dead, recent, live)] == [False, True, True]
 
 
 def test_a_file_at_the_path_is_left_alone(path):
