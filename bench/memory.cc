@@ -19,25 +19,39 @@ double ResidentBytes() {
   return resident_pages * static_cast<double>(sysconf(_SC_PAGESIZE));
 }
 
-}  // namespace
-
-void BenchMemory() {
-  constexpr double kTarget = 1.05;
-  constexpr double kMiB = 1 << 20;
-  const Workload& workload = FindWorkload("vector");
-  const Table& table = workload.table;
+// For each step of a full table, after `draw` has used it.
+double BytesPerStep(const Table& table, const std::function<void(const Client&)>& draw) {
   const double before = ResidentBytes();
   const Server server = Require(Server::Start({table}, {.threads = kThreads}));
   const Client client = Require(server.client());
   FillTable(client, table, [](int64_t /*first_step*/, const Arrays& /*steps*/) {});
-  Require(client.Sample(table.name, {.batch_size = workload.batch_size, .length = workload.length}));
-  Require(Require(client.Info(table.name)).steps == table.num_envs * table.capacity, "the table is full");
+  draw(client);
+  const int64_t steps = table.num_envs * table.capacity;
+  Require(Require(client.Info(table.name)).steps == steps, "the table is full");
+  return (ResidentBytes() - before) / static_cast<double>(steps);
+}
 
-  const double used = ResidentBytes() - before;
-  const auto payload = static_cast<double>(table.num_envs * table.capacity * RowBytes(table));
-  fmt::print("Memory of a server with a full vector table, after a sample\n");
-  fmt::print("  {:.1f} MiB for {:.1f} MiB of steps: {:.3f}x (target {}x: {})\n", used / kMiB, payload / kMiB,
-             used / payload, kTarget, Verdict(used / payload <= kTarget));
+}  // namespace
+
+void BenchMemory() {
+  constexpr double kTarget = 1.05;
+  constexpr double kStackedTarget = 7300;
+  fmt::print("Memory of a server with a full table, after a sample\n");
+  const Workload& vector = FindWorkload("vector");
+  const double used = BytesPerStep(vector.table, [&](const Client& client) {
+    Require(client.Sample(vector.table.name, {.batch_size = vector.batch_size, .length = vector.length}));
+  });
+  const double ratio = used / static_cast<double>(RowBytes(vector.table));
+  fmt::print("  vector: {:.1f} bytes a step, {:.3f}x its payload ({}x: {})\n", used, ratio, kTarget,
+             Verdict(ratio <= kTarget));
+
+  Table pixels = FindWorkload("pixels").table;
+  pixels.samplers = {{"per", Prioritized{.n_step = 3, .history = 3}}};
+  const double stacked = BytesPerStep(pixels, [&](const Client& client) {
+    Require(client.SampleTransitions(pixels.name, {.batch_size = 256, .sampler = "per", .stack = {{"obs", 4}}}));
+  });
+  fmt::print("  pixels, prioritized and stacked by 4: {:.0f} bytes a step ({}: {})\n", stacked, kStackedTarget,
+             Verdict(stacked <= kStackedTarget));
 }
 
 }  // namespace replayring::bench

@@ -5,7 +5,7 @@
 #include <deque>
 
 #include "bench/harness.h"
-#include "core/uniform_selector.h"
+#include "core/samplers/uniform_selector.h"
 
 namespace replayring::bench {
 namespace {
@@ -41,7 +41,7 @@ class LiveIndex {
   }
 
   void Select(Boundary boundary) {
-    UniformSelector(index_, kSliceLength, boundary, kDraws).Draw(random_, {envs_, starts_});
+    UniformSelector(index_, {kSliceLength, boundary}, kDraws).Draw(random_, {envs_, starts_});
   }
 
   bool SelectionIsStored() const {

@@ -1,5 +1,6 @@
 // `replayring info`: the tables, for a person to read.
 #include "cli/commands.h"
+#include "core/samplers/settings.h"
 #include "core/schema.h"
 #include "core/sizes.h"
 #include "core/status.h"
@@ -19,6 +20,11 @@ void PrintTable(const TableInfo& info) {
   fmt::print("  appended  {}\n", Count(info.appended, "step"));
   fmt::print("  sampled   {}\n", Count(info.sampled, "slice"));
   fmt::print("  writers   {}\n", info.writers);
+  if (info.dropped > 0) fmt::print("  dropped   {}\n", Count(info.dropped, "slice"));
+  if (info.stale_updates > 0) fmt::print("  stale     {}\n", Count(info.stale_updates, "update"));
+  for (const Sampler& sampler : table.samplers)
+    fmt::print("  sampler   {} {}\n", Quote(sampler.name), Describe(sampler));
+  if (table.limiter) fmt::print("  limiter   {}\n", Describe(*table.limiter));
   for (const Field& field : table.fields) {
     fmt::print("  field     {} {}\n", Quote(field.name), FormatType(field.dtype, field.shape));
   }

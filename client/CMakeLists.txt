@@ -4,6 +4,7 @@ add_library(replayring_client STATIC
   client.cc
   connection.cc
   local_transport.cc
+  queries.cc
   step_buffer.cc
   step_input.cc
   stream.cc

@@ -5,9 +5,9 @@
 #include <cmath>
 #include <mutex>
 
+#include "core/batch_data.h"
 #include "core/buffer_pool.h"
 #include "core/kernels/cpu/vector_ops.h"
-#include "core/query.h"
 #include "core/schema.h"
 #include "core/status.h"
 
@@ -51,9 +51,21 @@ Array ExpandSteps(const BatchData& batch) {
   return expanded;
 }
 
+Array ExpandIds(const BatchData& batch) {
+  const int64_t count = batch.envs.size();
+  Array array = NewArray(DType::kUInt8, {count, sizeof(SliceId)});
+  auto* ids = reinterpret_cast<SliceId*>(array.bytes());
+  const auto* envs = batch.envs.data<int64_t>();
+  const auto* starts = batch.starts.data<int64_t>();
+  const int32_t* rows = batch.rows.size() > 0 ? batch.rows.data<int32_t>() : nullptr;
+  for (int64_t i = 0; i < count; ++i)
+    ids[i] = {batch.table_id, envs[i], starts[i], rows != nullptr ? rows[i] : batch.length, batch.length};
+  return array;
+}
+
 }  // namespace
 
-class Batch::Impl {
+class Drawn::Impl {
  public:
   explicit Impl(BatchData data) : data_(std::move(data)) {}
 
@@ -69,6 +81,9 @@ class Batch::Impl {
   }
   const Array& Steps() {
     return steps_.Get([&] { return ExpandSteps(Completed()); });
+  }
+  const Array& Ids() {
+    return ids_.Get([&] { return ExpandIds(data_); });
   }
 
  private:
@@ -88,33 +103,40 @@ class Batch::Impl {
   std::once_flag completed_;
   std::array<Lazy, std::bit_width(unsigned{kStepInterrupted})> flags_;
   Lazy steps_;
+  Lazy ids_;
 };
 
-Batch::Batch(BatchData data) : impl_(std::make_shared<Impl>(std::move(data))) {}
+Drawn::Drawn(BatchData data) : impl_(std::make_shared<Impl>(std::move(data))) {}
 
-int64_t Batch::batch_size() const { return env().size(); }
-int64_t Batch::length() const { return impl_->data().flags.shape()[time_major() ? 0 : 1]; }
-bool Batch::time_major() const { return impl_->data().time_major; }
-const Arrays& Batch::fields() const { return impl_->data().fields; }
+int64_t Drawn::batch_size() const { return env().size(); }
+const Arrays& Drawn::fields() const { return impl_->data().fields; }
+const Array& Drawn::env() const { return impl_->data().envs; }
+const Array& Drawn::start() const { return impl_->data().starts; }
+const Array& Drawn::probability() const { return impl_->Completed().probabilities; }
 
-const Array& Batch::is_first() const { return impl_->Flag(kStepFirst); }
-const Array& Batch::is_last() const { return impl_->Flag(kStepLast); }
-const Array& Batch::is_terminal() const { return impl_->Flag(kStepTerminal); }
-const Array& Batch::is_interrupted() const { return impl_->Flag(kStepInterrupted); }
-const Array& Batch::mask() const { return impl_->Flag(kStepStored); }
-const Array& Batch::steps() const { return impl_->Steps(); }
+std::span<const SliceId> Drawn::ids() const {
+  return {reinterpret_cast<const SliceId*>(impl_->Ids().bytes()), static_cast<size_t>(batch_size())};
+}
 
-const Array& Batch::env() const { return impl_->data().envs; }
-const Array& Batch::start() const { return impl_->data().starts; }
-const Array& Batch::probability() const { return impl_->Completed().probabilities; }
+int64_t Batch::length() const { return impl().data().length; }
+bool Batch::time_major() const { return impl().data().time_major; }
+const Array& Batch::is_first() const { return impl().Flag(kStepFirst); }
+const Array& Batch::is_last() const { return impl().Flag(kStepLast); }
+const Array& Batch::is_terminal() const { return impl().Flag(kStepTerminal); }
+const Array& Batch::is_interrupted() const { return impl().Flag(kStepInterrupted); }
+const Array& Batch::mask() const { return impl().Flag(kStepStored); }
+const Array& Batch::steps() const { return impl().Steps(); }
 
-// Every start of a uniform draw is as likely as any other, so the batch's largest weight is also the table's.
-absl::StatusOr<Array> Batch::Weights(double beta, Normalize /*normalize*/) const {
+const Arrays& Transitions::next() const { return impl().data().next; }
+const Array& Transitions::discount() const { return impl().data().discounts; }
+
+absl::StatusOr<Array> Drawn::Weights(double beta, Normalize normalize) const {
   if (!std::isfinite(beta) || beta < 0) return InvalidArgument("beta must be a number from 0 up, got {}", beta);
   const std::span<const double> probabilities(probability().data<double>(), batch_size());
   Array weights = NewArray(DType::kFloat32, {batch_size()});
   if (probabilities.empty()) return weights;
-  const double least = std::ranges::min(probabilities);
+  const double least =
+      normalize == Normalize::kTable ? impl_->data().least_probability : std::ranges::min(probabilities);
   std::ranges::transform(probabilities, weights.data<float>(),
                          [&](double p) { return p == least ? 1.0F : static_cast<float>(std::pow(least / p, beta)); });
   return weights;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "client/connection.h"
+#include "client/queries.h"
 #include "client/stream_impl.h"
 #include "client/writer_impl.h"
 #include "core/kernels/cpu/convert.h"
@@ -32,32 +33,9 @@ absl::StatusOr<Writer> OpenWriter(const std::shared_ptr<Connection>& connection,
   return Writer(std::move(writer));
 }
 
-// Whether two of the array's elements may share memory, as those of a broadcast or a sliding window do.
-bool MayOverlapItself(const Array& array) {
-  absl::InlinedVector<std::pair<int64_t, int64_t>, 6> axes;
-  for (size_t i = 0; i < array.rank(); ++i) {
-    if (array.shape()[i] > 1) axes.emplace_back(std::abs(array.strides()[i]), array.shape()[i]);
-  }
-  std::ranges::sort(axes);
-  int64_t extent = DTypeSize(array.dtype());
-  for (const auto& [stride, size] : axes) {
-    if (stride < extent) return array.size() > 0;
-    extent += stride * (size - 1);
-  }
-  return false;
-}
-
-absl::StatusOr<Batch> Gather(const Connection& connection, Query query, const Arrays& out, Timeout timeout) {
-  for (const auto& [name, array] : out) {
-    const auto shares_start = [&array = array](const Arrays::value_type& other) {
-      return &other.second != &array && other.second.bytes() == array.bytes() && array.size() > 0;
-    };
-    if (!array.writable() || MayOverlapItself(array) || std::ranges::any_of(out, shares_start)) {
-      return InvalidArgument("table {}, field {}: the `out` array is {}", Quote(query.table), Quote(name),
-                             array.writable() ? "one whose elements share memory with others" : "read-only");
-    }
-    query.expected.push_back({name, array.dtype(), array.shape()});
-  }
+template <typename Item>
+absl::StatusOr<Item> Gather(const Connection& connection, Query query, const Arrays& out, Timeout timeout) {
+  RR_RETURN_IF_ERROR(ExpectOut(out, query));
   RR_RETURN_IF_ERROR(CheckQuery(query));
   RR_ASSIGN_OR_RETURN(Connection::Call call, connection.Begin(timeout));
   RR_ASSIGN_OR_RETURN(BatchData batch, call.transport->Sample(query, out, call.wait));
@@ -70,17 +48,30 @@ absl::StatusOr<Batch> Gather(const Connection& connection, Query query, const Ar
     }
     batch.fields = std::move(fields);
   }
-  return Batch(std::move(batch));
+  return Item(Drawn(std::move(batch)));
 }
 
-// For SampleOptions and StreamOptions.
-template <typename Options>
-Query DrawQuery(std::string_view table, const Options& options) {
-  return {.table = std::string(table),
-          .slices = UniformDraw{.batch_size = options.batch_size, .boundary = options.boundary, .seed = options.seed},
-          .length = options.length,
-          .fields = options.fields,
-          .time_major = options.time_major};
+template <typename Item>
+absl::StatusOr<Stream<Item>> OpenStream(const std::shared_ptr<Connection>& connection, const Query& query,
+                                        std::optional<int64_t> prefetch, Timeout timeout) {
+  RR_RETURN_IF_ERROR(CheckRange("prefetch", prefetch.value_or(0), 0, kMaxPrefetch));
+  RR_RETURN_IF_ERROR(CheckQuery(query));
+  RR_ASSIGN_OR_RETURN(Connection::Call call, connection->Begin(timeout));
+  RR_ASSIGN_OR_RETURN(const TableInfo info, call.transport->Info(query.table, call.wait));
+  RR_ASSIGN_OR_RETURN(const ResolvedQuery resolved, ResolveQuery(info.table, query));
+  // What is prefetched from a queue is lost with the stream, and two draws at once could swap places.
+  const int64_t ahead = prefetch.value_or(resolved.from_queue ? 0 : 2);
+  const int64_t drawers = std::min(ahead, resolved.from_queue ? 1 : call.transport->overlapping_draws());
+  auto stream =
+      MakeSharedUnlessForked<StreamImpl>(connection, call.transport, query, StreamImpl::Pace{ahead, drawers}, timeout);
+  RR_RETURN_IF_ERROR(connection->Adopt(stream));
+  return Stream<Item>(std::move(stream));
+}
+
+absl::Status SendUpdate(const Connection& connection, const SliceUpdate& update, Timeout timeout) {
+  RR_RETURN_IF_ERROR(CheckUpdate(update));
+  RR_ASSIGN_OR_RETURN(Connection::Call call, connection.Begin(timeout));
+  return call.transport->Update(update, call.wait);
 }
 
 }  // namespace
@@ -123,33 +114,56 @@ absl::StatusOr<Writer> Client::NewWriterFor(std::string_view table, const std::v
 }
 
 absl::StatusOr<Batch> Client::Sample(std::string_view table, const SampleOptions& options) const {
-  return Gather(*connection_, DrawQuery(table, options), options.out, options.timeout);
+  return Gather<Batch>(*connection_, SliceQuery(table, options), options.out, options.timeout);
 }
 
 absl::StatusOr<Batch> Client::Read(std::string_view table, std::span<const int64_t> envs,
                                    std::span<const int64_t> starts, const ReadOptions& options) const {
-  return Gather(*connection_,
-                {.table = std::string(table),
-                 .slices = NamedSlices{envs, starts},
-                 .length = options.length,
-                 .fields = options.fields,
-                 .time_major = options.time_major},
-                options.out, options.timeout);
+  return Gather<Batch>(*connection_,
+                       {.table = std::string(table),
+                        .slices = NamedSlices{envs, starts},
+                        .length = options.length,
+                        .fields = options.fields,
+                        .time_major = options.time_major,
+                        .stack = options.stack},
+                       options.out, options.timeout);
 }
 
 absl::StatusOr<BatchStream> Client::Stream(std::string_view table, const StreamOptions& options) const {
-  if (options.prefetch < 0 || options.prefetch > kMaxPrefetch) {
-    return InvalidArgument("prefetch must be from 0 to {}, got {}", kMaxPrefetch, options.prefetch);
+  return OpenStream<Batch>(connection_, SliceQuery(table, options), options.prefetch, options.timeout);
+}
+
+absl::StatusOr<Transitions> Client::SampleTransitions(std::string_view table, const TransitionOptions& options) const {
+  return Gather<Transitions>(*connection_, TransitionQuery(table, options), {}, options.timeout);
+}
+
+absl::StatusOr<TransitionStream> Client::StreamTransitions(std::string_view table,
+                                                           const TransitionStreamOptions& options) const {
+  return OpenStream<Transitions>(connection_, TransitionQuery(table, options), options.prefetch, options.timeout);
+}
+
+absl::Status Client::UpdatePriorities(std::string_view table, std::span<const SliceId> ids, const Array& priorities,
+                                      const PriorityOptions& options) const {
+  const Shape shape = {std::ssize(ids)};
+  if (priorities.rank() > 0 && priorities.shape() != shape) {
+    return InvalidArgument("table {}: expected a priority for each of {}, got {}", Quote(table), Count(shape[0], "id"),
+                           FormatType(priorities));
   }
-  const Query query = DrawQuery(table, options);
-  RR_RETURN_IF_ERROR(CheckQuery(query));
-  RR_ASSIGN_OR_RETURN(Connection::Call call, connection_->Begin(options.timeout));
-  RR_ASSIGN_OR_RETURN(const TableInfo info, call.transport->Info(table, call.wait));
-  RR_RETURN_IF_ERROR(ResolveQuery(info.table, query).status());
-  auto stream =
-      MakeSharedUnlessForked<BatchStream::Impl>(connection_, call.transport, query, options.prefetch, options.timeout);
-  RR_RETURN_IF_ERROR(connection_->Adopt(stream));
-  return BatchStream(std::move(stream));
+  std::vector<double> values(ids.size());
+  const Array converted = Array::Of(values.data(), shape);
+  RR_RETURN_IF_ERROR(CopyArray(
+      priorities.rank() > 0 ? priorities : Array(priorities.bytes(), priorities.dtype(), shape, {0}), converted));
+  return SendUpdate(*connection_,
+                    {.table = std::string(table), .ids = ids, .sampler = options.sampler, .priorities = converted},
+                    options.timeout);
+}
+
+absl::Status Client::Update(std::string_view table, std::span<const SliceId> ids, const Arrays& values,
+                            const UpdateOptions& options) const {
+  return SendUpdate(
+      *connection_,
+      {.table = std::string(table), .ids = ids, .fields = values, .offset = options.offset, .reduce = options.reduce},
+      options.timeout);
 }
 
 absl::StatusOr<int64_t> Client::Publish(std::string_view name, const Arrays& arrays, Timeout timeout) const {

@@ -21,11 +21,11 @@ class LocalSink final : public StepSink {
   const Table& table() const override { return table_; }
   const std::vector<int64_t>& envs() const override { return envs_; }
 
-  absl::Status Append(const StepInput& input, Wait& /*wait*/) override {
-    if (const std::optional<Steps> steps = input.Borrow()) return Store(*steps);
+  absl::Status Append(const StepInput& input, Wait& wait) override {
+    if (const std::optional<Steps> steps = input.Borrow()) return Store(*steps, wait);
     RR_ASSIGN_OR_RETURN(StepBuffer buffer, StepBuffer::Create(table_, input.rows(), database_->pool()));
     RR_RETURN_IF_ERROR(input.CopyTo(buffer));
-    return Store(buffer.View(table_));
+    return Store(buffer.View(table_), wait);
   }
 
   absl::Status Flush(Wait& /*wait*/) override { return absl::OkStatus(); }
@@ -36,16 +36,13 @@ class LocalSink final : public StepSink {
   }
 
  private:
-  absl::Status Store(const Steps& steps) {
+  absl::Status Store(const Steps& steps, Wait& wait) {
     std::shared_ptr<TableStore> store = store_.lock();
     if (store == nullptr) {  // The database says why, or else a new table of that name will refuse the writer.
       RR_ASSIGN_OR_RETURN(store, database_->Find(table_.name));
       RR_RETURN_IF_ERROR(store->RenewLease(writer_id_).status());
     }
-    const MutexLock lock(mutex_);
-    RR_RETURN_IF_ERROR(store->Append(writer_id_, sequence_ + 1, steps));
-    ++sequence_;
-    return absl::OkStatus();
+    return store->Append(writer_id_, /*sequence=*/0, steps, wait);
   }
 
   const std::shared_ptr<Database> database_;
@@ -53,8 +50,6 @@ class LocalSink final : public StepSink {
   const Table table_;
   const uint64_t writer_id_;
   const std::vector<int64_t> envs_;
-  Mutex mutex_;
-  uint64_t sequence_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 class LocalTransport final : public Transport {
@@ -91,6 +86,11 @@ class LocalTransport final : public Transport {
   absl::StatusOr<BatchData> Sample(const Query& query, const Arrays& out, Wait& wait) override {
     RR_ASSIGN_OR_RETURN(const auto store, database_->Find(query.table));
     return store->Sample(query, out, [this](int64_t bytes) { return Allocate(bytes); }, wait);
+  }
+
+  absl::Status Update(const SliceUpdate& update, Wait& /*wait*/) override {
+    RR_ASSIGN_OR_RETURN(const auto store, database_->Find(update.table));
+    return store->Apply(update, [this](int64_t bytes) { return Allocate(bytes); });
   }
 
   absl::StatusOr<int64_t> Publish(std::string_view name, const Arrays& arrays, Wait& /*wait*/) override {

@@ -1,5 +1,9 @@
 #include "client/step_buffer.h"
 
+#include <algorithm>
+#include <cmath>
+
+#include "core/samplers/settings.h"
 #include "core/schema.h"
 #include "core/status.h"
 
@@ -13,11 +17,23 @@ absl::StatusOr<StepBuffer> StepBuffer::Create(const Table& table, int64_t capaci
   RR_ASSIGN_OR_RETURN(std::vector<Array> arrays, AllocateArrays(types, pool.allocator()));
   Array flags = std::move(arrays.back());
   arrays.pop_back();
-  return StepBuffer{.fields = std::move(arrays), .flags = std::move(flags)};
+  StepBuffer buffer{.fields = std::move(arrays), .flags = std::move(flags)};
+  if (std::ranges::any_of(table.samplers, IsPrioritized)) buffer.priorities.resize(table.samplers.size());
+  return buffer;
+}
+
+double* StepBuffer::PrioritiesOf(size_t sampler) {
+  if (priorities[sampler] == nullptr) priorities[sampler] = std::make_shared<std::vector<double>>(flags.size(), NAN);
+  return priorities[sampler]->data();
 }
 
 Steps StepBuffer::View(const Table& table) const {
-  Steps steps{envs, lengths, flags.Rows(0, rows), {}};
+  Steps steps{envs, lengths, flags.Rows(0, rows), {}, {}, calls};
+  for (size_t i = 0; i < priorities.size(); ++i) {
+    if (priorities[i] != nullptr)
+      steps.priorities.Add(table.samplers[i].name,
+                           Array(priorities[i]->data(), DType::kFloat64, {rows}, {}, priorities[i]));
+  }
   steps.fields.reserve(fields.size());
   for (size_t i = 0; i < fields.size(); ++i) steps.fields.Add(table.fields[i].name, fields[i].Rows(0, rows));
   return steps;

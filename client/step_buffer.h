@@ -15,13 +15,18 @@ struct StepBuffer {
   static absl::StatusOr<StepBuffer> Create(const Table& table, int64_t capacity, BufferPool& pool);
 
   int64_t room() const { return flags.shape()[0] - rows; }
-  // The rows filled so far. It refers to `envs` and `lengths`.
+  // The rows filled so far. It refers to `envs`, `lengths` and `calls`.
   Steps View(const Table& table) const;
+  // A priority for each row that there is room for. They start as NaN.
+  double* PrioritiesOf(size_t sampler);
 
   std::vector<Array> fields;  // In the table's order.
   Array flags;
   std::vector<int32_t> envs = {};
   std::vector<int32_t> lengths = {};
+  // Both stay empty unless the table has a prioritized sampler. Then each sampler has an entry, null until it is used.
+  std::vector<std::shared_ptr<std::vector<double>>> priorities = {};
+  std::vector<int32_t> calls = {};
   int64_t rows = 0;
 };
 

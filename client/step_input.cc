@@ -5,6 +5,7 @@
 
 #include "core/kernels/cpu/convert.h"
 #include "core/kernels/cpu/transposed.h"
+#include "core/samplers/settings.h"
 #include "core/schema.h"
 #include "core/sizes.h"
 #include "core/status.h"
@@ -33,6 +34,7 @@ absl::StatusOr<StepInput> StepInput::Check(const Table& table, const WriteCall& 
         "which end_episode() writes",
         Label(table), input.envs_[(lone - input.flags_.begin()) / input.length_]);
   }
+  for (const auto& [sampler, priority] : call.priority) RR_RETURN_IF_ERROR(input.AddPriority(sampler, priority));
   return input;
 }
 
@@ -115,6 +117,30 @@ absl::Status StepInput::AddFlag(const char* name, const Flag& flag, uint8_t bit)
   return absl::OkStatus();
 }
 
+absl::Status StepInput::AddPriority(std::string_view sampler, const std::variant<double, Array>& priority) {
+  RR_ASSIGN_OR_RETURN(const size_t index, FindPrioritized(*table_, sampler));
+  const auto label = [&] { return Label(*table_, table_->samplers[index]); };
+  const auto* number = std::get_if<double>(&priority);
+  Array given = number != nullptr ? Array::Of(number, {}) : std::get<Array>(priority);
+  if (given.rank() == 0) given = Array(given.bytes(), given.dtype(), leading_, Shape(leading_.size(), 0));
+  if (given.shape() != leading_) {
+    return InvalidArgument("{}: priority must be one number or {}, got {}", label(),
+                           FormatType(DType::kFloat64, leading_), FormatType(given));
+  }
+  std::vector<double> values(rows());
+  double* next = values.data();
+  for (const Range& range : ranges_) {
+    const Array from = given.Rows(range.begin, range.count);
+    RR_RETURN_IF_ERROR(CopyArray(from, Array::Of(next, from.shape())));
+    next += from.size();
+  }
+  for (const double value : values) {
+    if (const absl::Status status = CheckPriority(value); !status.ok()) return Within(label(), status);
+  }
+  priorities_.emplace_back(index, std::move(values));
+  return absl::OkStatus();
+}
+
 std::vector<int64_t> StepInput::UnmaskedRows() const {
   std::vector<int64_t> rows;
   rows.reserve(envs_.size());
@@ -153,6 +179,9 @@ absl::Status StepInput::CopyTo(StepBuffer& buffer) const {
     }
   }
   std::ranges::copy(flags_, buffer.flags.data<uint8_t>() + buffer.rows);
+  for (const auto& [sampler, values] : priorities_)
+    std::ranges::copy(values, buffer.PrioritiesOf(sampler) + buffer.rows);
+  if (!buffer.priorities.empty()) buffer.calls.push_back(static_cast<int32_t>(envs_.size()));
   buffer.envs.insert(buffer.envs.end(), envs_.begin(), envs_.end());
   buffer.lengths.insert(buffer.lengths.end(), lengths_.begin(), lengths_.end());
   buffer.rows += rows();
@@ -161,7 +190,9 @@ absl::Status StepInput::CopyTo(StepBuffer& buffer) const {
 
 std::optional<Steps> StepInput::Borrow() const {
   if (std::ssize(envs_) != leading_[0]) return std::nullopt;
-  Steps steps{envs_, lengths_, Array::Of(flags_.data(), {rows()}), {}};
+  Steps steps = Outline();
+  for (const auto& [sampler, values] : priorities_)
+    steps.priorities.Add(table_->samplers[sampler].name, Array::Of(values.data(), {rows()}));
   steps.fields.reserve(arrays_.size());
   for (size_t i = 0; i < arrays_.size(); ++i) {
     const Field& field = table_->fields[i];

@@ -23,6 +23,7 @@ struct WriteCall {
   const Flag& is_terminal;
   const std::vector<int64_t>& envs;  // Leased and distinct.
   const std::optional<Array>& mask;
+  const Priorities& priority;
 };
 
 // One call's steps, checked against the table but still in the caller's arrays.
@@ -32,6 +33,9 @@ class StepInput {
   static absl::StatusOr<StepInput> Check(const Table& table, const WriteCall& call);
 
   int64_t rows() const { return std::ssize(flags_); }
+  int64_t length() const { return length_; }  // The rows of each environment.
+  // The runs and their flags, without the fields.
+  Steps Outline() const { return {envs_, lengths_, Array::Of(flags_.data(), {rows()}), {}}; }
 
   // Adds the rows to `buffer`, which has room for them. If a value does not fit its field, it adds none.
   absl::Status CopyTo(StepBuffer& buffer) const;
@@ -49,6 +53,7 @@ class StepInput {
   absl::Status CheckFields(const WriteCall& call);
   absl::Status ApplyMask(const WriteCall& call);
   absl::Status AddFlag(const char* name, const Flag& flag, uint8_t bit);
+  absl::Status AddPriority(std::string_view sampler, const std::variant<double, Array>& priority);
   std::vector<int64_t> UnmaskedRows() const;
 
   const Table* table_;
@@ -59,6 +64,7 @@ class StepInput {
   std::vector<int32_t> envs_;  // These three leave out the rows that are masked.
   std::vector<int32_t> lengths_;
   std::vector<uint8_t> flags_;
+  std::vector<std::pair<size_t, std::vector<double>>> priorities_;  // By index of sampler; likewise.
 };
 
 }  // namespace replayring

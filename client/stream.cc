@@ -1,91 +1,118 @@
-#include <algorithm>
-
 #include "client/stream_impl.h"
 #include "core/status.h"
 #include "core/text.h"
 
 namespace replayring {
-namespace {
 
-Obstacle OnItsWay(const Query& query) {
-  return {fmt::format("table {}: the next batch is on its way", Quote(query.table))};
+StreamImpl::StreamImpl(std::shared_ptr<Connection> connection, const std::shared_ptr<Transport>& transport, Query query,
+                       Pace pace, Timeout timeout)
+    : connection_(std::move(connection)),
+      query_(std::move(query)),
+      prefetch_(pace.prefetch),
+      timeout_(timeout),
+      on_its_way_{fmt::format("table {}: the next batch is on its way", Quote(query_.table))},
+      obstacle_(on_its_way_) {
+  const MutexLock lock(mutex_);
+  for (int64_t i = 0; i < pace.drawers; ++i) drawers_.emplace_back([this, transport] { Prefetch(*transport); });
 }
 
-}  // namespace
+absl::StatusOr<BatchData> StreamImpl::Next(Timeout timeout) {
+  RR_ASSIGN_OR_RETURN(Wait wait, connection_->NewWait(timeout.Or(timeout_)));
+  return prefetch_ == 0 ? DrawNow(wait) : TakePrefetched(wait);
+}
 
-BatchStream::Impl::Impl(std::shared_ptr<Connection> connection, const std::shared_ptr<Transport>& transport,
-                        const Query& query, int64_t prefetch, Timeout timeout)
-    : connection_(std::move(connection)), prefetch_(prefetch), timeout_(timeout) {
+absl::StatusOr<BatchData> StreamImpl::Draw(Transport& transport, uint64_t index, Wait& wait) const {
+  Query query = query_;
+  std::get<DrawRequest>(query.slices).batch_index = index;
+  return transport.Sample(query, {}, wait);
+}
+
+absl::Status StreamImpl::Ended() {
   const MutexLock lock(mutex_);
-  obstacle_ = OnItsWay(query);
-  for (int64_t i = 0; i < std::clamp<int64_t>(prefetch, 1, transport->overlapping_draws()); ++i) {
-    drawers_.emplace_back([this, transport, query] { DrawBatches(*transport, query); });
+  return end_;
+}
+
+absl::Status StreamImpl::AwaitChange(Wait& wait) {
+  const absl::Status status = wait.Block(mutex_, changed_, [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS { return obstacle_; });
+  return end_.ok() || absl::IsCancelled(status) ? status : end_;
+}
+
+// One caller at a time, so that a seed gives one sequence. A call that times out has consumed nothing.
+absl::StatusOr<BatchData> StreamImpl::DrawNow(Wait& wait) {
+  uint64_t index = 0;
+  {
+    const MutexLock lock(mutex_);
+    RR_RETURN_IF_ERROR(end_);
+    while (drawing_now_) RR_RETURN_IF_ERROR(AwaitChange(wait));
+    drawing_now_ = true;
+    index = delivered_;
+  }
+  wait.CancelOn([this] { return Ended(); });
+  const absl::StatusOr<Connection::Call> call = connection_->Begin(timeout_);
+  absl::StatusOr<BatchData> batch = call.ok() ? Draw(*call->transport, index, wait) : call.status();
+  const MutexLock lock(mutex_);
+  drawing_now_ = false;
+  changed_.NotifyAll();
+  if (batch.ok()) ++delivered_;
+  if (batch.ok() || end_.ok() || absl::IsCancelled(batch.status())) return batch;
+  return end_;
+}
+
+absl::StatusOr<BatchData> StreamImpl::TakePrefetched(Wait& wait) {
+  const MutexLock lock(mutex_);
+  RR_RETURN_IF_ERROR(end_);
+  // What went wrong before this call may have been put right since: a table created again, say.
+  for (Coming& coming : coming_) {
+    if (!std::exchange(coming.failure, absl::OkStatus()).ok()) changed_.NotifyAll();
+  }
+  for (;;) {
+    if (!coming_.empty()) {
+      RR_RETURN_IF_ERROR(coming_.front().failure);
+      if (std::optional<BatchData> batch = std::move(coming_.front().batch)) {
+        coming_.pop_front();
+        ++delivered_;
+        changed_.NotifyAll();
+        return *std::move(batch);
+      }
+    }
+    RR_RETURN_IF_ERROR(AwaitChange(wait));
   }
 }
 
 // The draws have no deadline of their own. So a caller's timeout loses no batch, and a seed gives one sequence.
-void BatchStream::Impl::DrawBatches(Transport& transport, Query query) {
-  const Obstacle on_its_way = OnItsWay(query);
-  const Wait::Hooks hooks{.cancelled =
-                              [this] {
-                                const MutexLock lock(mutex_);
-                                return end_;
-                              },
+void StreamImpl::Prefetch(Transport& transport) {
+  const Wait::Hooks hooks{.cancelled = [this] { return Ended(); },
                           .report =
                               [this](const Obstacle& obstacle) {
                                 const MutexLock lock(mutex_);
                                 obstacle_ = obstacle;
                               }};
-  for (uint64_t& index = std::get<UniformDraw>(query.slices).batch_index;;) {
-    {
-      const MutexLock lock(mutex_);
-      while (end_.ok() && !WantsBatch()) changed_.Wait(mutex_);
-      if (!end_.ok()) return;
-      index = delivered_ + coming_.size();
-      coming_.emplace_back();
-    }
-    absl::StatusOr<BatchData> batch;
-    do {
+  const MutexLock lock(mutex_);
+  for (;;) {
+    while (end_.ok() && std::ssize(coming_) >= prefetch_) changed_.Wait(mutex_);
+    if (!end_.ok()) return;
+    const uint64_t index = delivered_ + coming_.size();
+    Coming& coming = coming_.emplace_back();  // Valid until it has its batch, or the stream is closed.
+    for (;;) {
+      mutex_.Unlock();
       Wait wait(Wait::kEndless, hooks);
-      batch = transport.Sample(query, {}, wait);
-    } while (absl::IsNotFound(batch.status()) && AwaitRetry(batch.status()));
-    const MutexLock lock(mutex_);
-    end_.Update(batch.status());
-    if (end_.ok()) coming_[index - delivered_].emplace(*std::move(batch));
-    obstacle_ = on_its_way;
-    changed_.NotifyAll();
+      absl::StatusOr<BatchData> batch = Draw(transport, index, wait);
+      mutex_.Lock();
+      if (!end_.ok()) return;
+      obstacle_ = on_its_way_;
+      changed_.NotifyAll();
+      if (batch.ok()) {
+        coming.batch = *std::move(batch);
+        break;
+      }
+      coming.failure = batch.status();
+      while (end_.ok() && !coming.failure.ok()) changed_.Wait(mutex_);
+      if (!end_.ok()) return;
+    }
   }
 }
 
-// A table that is missing may be created again, after a restart above all. So each Next() makes a new attempt.
-bool BatchStream::Impl::AwaitRetry(const absl::Status& missing) {
-  const MutexLock lock(mutex_);
-  missing_ = missing;
-  changed_.NotifyAll();
-  while (end_.ok() && !missing_.ok()) changed_.Wait(mutex_);
-  return end_.ok();
-}
-
-absl::StatusOr<Batch> BatchStream::Impl::Next(Timeout timeout) {
-  RR_ASSIGN_OR_RETURN(Wait wait, connection_->NewWait(timeout.Or(timeout_)));
-  const MutexLock lock(mutex_);
-  ++callers_;
-  if (!std::exchange(missing_, absl::OkStatus()).ok() || prefetch_ == 0) changed_.NotifyAll();
-  absl::Status status;
-  while (status.ok() && end_.ok() && missing_.ok() && !Ready()) {
-    status = wait.Block(mutex_, changed_, [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS { return obstacle_; });
-  }
-  --callers_;
-  RR_RETURN_IF_ERROR(status);
-  if (!Ready()) return end_.ok() ? missing_ : end_;
-  Batch batch = *std::move(coming_.front());  // NOLINT(bugprone-unchecked-optional-access): Ready() has looked.
-  coming_.pop_front();
-  ++delivered_;
-  changed_.NotifyAll();
-  return batch;
-}
-
-void BatchStream::Impl::Close() {
+void StreamImpl::Close() {
   if (connection_->fork_guard().forked()) return;
   std::vector<std::thread> drawers;
   {
@@ -98,8 +125,18 @@ void BatchStream::Impl::Close() {
   for (std::thread& drawer : drawers) drawer.join();
 }
 
-absl::StatusOr<Batch> BatchStream::Next(Timeout timeout) { return impl_->Next(timeout); }
+template <typename Item>
+absl::StatusOr<Item> Stream<Item>::Next(Timeout timeout) {
+  RR_ASSIGN_OR_RETURN(BatchData batch, impl_->Next(timeout));
+  return Item(Drawn(std::move(batch)));
+}
 
-void BatchStream::Close() { impl_->Close(); }
+template <typename Item>
+void Stream<Item>::Close() {
+  impl_->Close();
+}
+
+template class Stream<Batch>;
+template class Stream<Transitions>;
 
 }  // namespace replayring

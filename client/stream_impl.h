@@ -13,15 +13,20 @@
 
 namespace replayring {
 
-class BatchStream::Impl final : public Dependent {
+class StreamImpl final : public Dependent {
  public:
-  Impl(std::shared_ptr<Connection> connection, const std::shared_ptr<Transport>& transport, const Query& query,
-       int64_t prefetch, Timeout timeout);
-  Impl(const Impl&) = delete;
-  Impl& operator=(const Impl&) = delete;
-  ~Impl() override { Close(); }
+  struct Pace {
+    int64_t prefetch;
+    int64_t drawers;  // Threads. With none, each caller draws for itself.
+  };
 
-  absl::StatusOr<Batch> Next(Timeout timeout);
+  StreamImpl(std::shared_ptr<Connection> connection, const std::shared_ptr<Transport>& transport, Query query,
+             Pace pace, Timeout timeout);
+  StreamImpl(const StreamImpl&) = delete;
+  StreamImpl& operator=(const StreamImpl&) = delete;
+  ~StreamImpl() override { Close(); }
+
+  absl::StatusOr<BatchData> Next(Timeout timeout);
   void Close();
   absl::Status CloseWithClient(Wait& /*wait*/) override {
     Close();
@@ -29,26 +34,32 @@ class BatchStream::Impl final : public Dependent {
   }
 
  private:
-  void DrawBatches(Transport& transport, Query query);
-  bool AwaitRetry(const absl::Status& missing);
-  bool WantsBatch() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    return std::ssize(coming_) < (prefetch_ > 0 ? prefetch_ : callers_);
-  }
-  bool Ready() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return !coming_.empty() && coming_.front(); }
+  absl::StatusOr<BatchData> Draw(Transport& transport, uint64_t index, Wait& wait) const;
+  absl::StatusOr<BatchData> DrawNow(Wait& wait);
+  absl::StatusOr<BatchData> TakePrefetched(Wait& wait);
+  void Prefetch(Transport& transport);
+  absl::Status Ended();
+  absl::Status AwaitChange(Wait& wait) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  // A batch that is being drawn ahead.
+  struct Coming {
+    std::optional<BatchData> batch = {};
+    absl::Status failure = {};  // Of the last attempt. The next waits for a caller to clear it.
+  };
 
   const std::shared_ptr<Connection> connection_;
+  const Query query_;
   const int64_t prefetch_;
   const Timeout timeout_;
+  const Obstacle on_its_way_;
 
   Mutex mutex_;
   CondVar changed_;
-  // The batches from number `delivered_` on. One that is still being drawn is empty.
-  std::deque<std::optional<Batch>> coming_ ABSL_GUARDED_BY(mutex_);
+  std::deque<Coming> coming_ ABSL_GUARDED_BY(mutex_);  // From number `delivered_` on.
   uint64_t delivered_ ABSL_GUARDED_BY(mutex_) = 0;
-  int64_t callers_ ABSL_GUARDED_BY(mutex_) = 0;   // In Next().
-  Obstacle obstacle_ ABSL_GUARDED_BY(mutex_);     // Of the draws in progress.
-  absl::Status missing_ ABSL_GUARDED_BY(mutex_);  // The NotFound of the last attempt.
-  absl::Status end_ ABSL_GUARDED_BY(mutex_);      // What Next() returns after the last batch.
+  bool drawing_now_ ABSL_GUARDED_BY(mutex_) = false;
+  Obstacle obstacle_ ABSL_GUARDED_BY(mutex_);  // Of the draws in progress.
+  absl::Status end_ ABSL_GUARDED_BY(mutex_);   // An error once it is closed.
   std::vector<std::thread> drawers_ ABSL_GUARDED_BY(mutex_);
 };
 

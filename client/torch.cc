@@ -32,6 +32,11 @@ absl::StatusOr<TensorBatch> Wrap(absl::StatusOr<Batch> batch) {
   return TensorBatch(*std::move(batch));
 }
 
+absl::StatusOr<TensorTransitions> Wrap(absl::StatusOr<Transitions> batch) {
+  if (!batch.ok()) return batch.status();
+  return TensorTransitions(*std::move(batch));
+}
+
 }  // namespace
 
 absl::StatusOr<Array> FromTensor(const at::Tensor& tensor) {
@@ -99,6 +104,25 @@ absl::StatusOr<TensorBatch> Read(const Client& client, std::string_view table, c
 }
 
 absl::StatusOr<TensorBatch> Next(BatchStream& stream, Timeout timeout) { return Wrap(stream.Next(timeout)); }
+
+absl::StatusOr<TensorTransitions> SampleTransitions(const Client& client, std::string_view table,
+                                                    const TransitionOptions& options) {
+  return Wrap(client.SampleTransitions(table, options));
+}
+
+absl::StatusOr<TensorTransitions> Next(TransitionStream& stream, Timeout timeout) { return Wrap(stream.Next(timeout)); }
+
+absl::Status UpdatePriorities(const Client& client, std::string_view table, std::span<const SliceId> ids,
+                              const at::Tensor& priorities, const PriorityOptions& options) {
+  RR_ASSIGN_OR_RETURN(const Array array, FromTensor(priorities));
+  return client.UpdatePriorities(table, ids, array, options);
+}
+
+absl::Status Update(const Client& client, std::string_view table, std::span<const SliceId> ids, const Tensors& values,
+                    const UpdateOptions& options) {
+  RR_ASSIGN_OR_RETURN(const Arrays arrays, FromTensors(values));
+  return client.Update(table, ids, arrays, options);
+}
 
 absl::StatusOr<int64_t> Publish(const Client& client, std::string_view name, const Tensors& tensors, Timeout timeout) {
   RR_ASSIGN_OR_RETURN(const Arrays arrays, FromTensors(tensors));

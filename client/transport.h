@@ -11,6 +11,7 @@
 #include "client/step_input.h"
 #include "core/leases.h"
 #include "core/query.h"
+#include "core/update.h"
 #include "core/wait.h"
 #include "core/weight_store.h"
 #include "replayring/table.h"
@@ -55,6 +56,9 @@ class Transport {
 
   // May fill any of the arrays in `out`, which it shows by returning that very memory for the field.
   virtual absl::StatusOr<BatchData> Sample(const Query& query, const Arrays& out, Wait& wait) = 0;
+
+  // Applied exactly once, unless it fails. Its sender is the transport's to fill in.
+  virtual absl::Status Update(const SliceUpdate& update, Wait& wait) = 0;
 
   virtual absl::StatusOr<int64_t> Publish(std::string_view name, const Arrays& arrays, Wait& wait) = 0;
   // The arrays are the caller's own.

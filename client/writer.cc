@@ -68,19 +68,24 @@ bool Writer::closed() const { return impl_->closed(); }
 
 absl::Status Writer::Append(const Arrays& step, const AppendOptions& options) {
   return impl_->Write({WriteCall::Kind::kAppend, step, options.is_last, options.is_terminal,
-                       options.envs ? *options.envs : envs(), options.mask},
+                       options.envs ? *options.envs : envs(), options.mask, options.priority},
                       options.timeout);
 }
 
 absl::Status Writer::Extend(const Arrays& steps, const ExtendOptions& options) {
   return impl_->Write({WriteCall::Kind::kExtend, steps, options.is_last, options.is_terminal,
-                       options.envs ? *options.envs : envs(), std::nullopt},
+                       options.envs ? *options.envs : envs(), std::nullopt, options.priority},
                       options.timeout);
 }
 
 absl::Status Writer::EndEpisode(const Arrays& final_step, const EndEpisodeOptions& options) {
-  return impl_->Write({WriteCall::Kind::kEndEpisode, final_step, /*is_last=*/true, options.is_terminal,
-                       options.envs ? *options.envs : envs(), options.mask},
+  return impl_->Write({WriteCall::Kind::kEndEpisode,
+                       final_step,
+                       /*is_last=*/true,
+                       options.is_terminal,
+                       options.envs ? *options.envs : envs(),
+                       options.mask,
+                       {}},
                       options.timeout);
 }
 

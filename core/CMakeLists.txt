@@ -1,15 +1,20 @@
 add_library(replayring_core STATIC
   array.cc
+  batch_data.cc
   batch_plan.cc
   buffer_pool.cc
   database.cc
   episode_index.cc
   file_descriptor.cc
   fork.cc
+  gate.cc
   kernels/cpu/append.cc
   kernels/cpu/convert.cc
   kernels/cpu/gather.cc
+  kernels/cpu/scatter.cc
+  kernels/cpu/stack.cc
   kernels/cpu/tbb_executor.cc
+  kernels/cpu/transitions.cc
   kernels/cpu/transposed.cc
   kernels/cpu/vector_ops.cc
   leases.cc
@@ -19,14 +24,22 @@ add_library(replayring_core STATIC
   pages.cc
   query.cc
   rings.cc
+  samplers/priority_index.cc
+  samplers/priority_tree.cc
+  samplers/queue_index.cc
+  samplers/settings.cc
+  samplers/start_rule.cc
+  samplers/uniform_selector.cc
   schema.cc
   shared_memory.cc
   steps.cc
   system_memory.cc
   table_store.cc
+  table_store_append.cc
   table_store_sample.cc
+  table_store_update.cc
   text.cc
-  uniform_selector.cc
+  update.cc
   wait.cc
   weight_store.cc)
 target_include_directories(replayring_core PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR})
@@ -36,5 +49,5 @@ target_link_libraries(replayring_core
 # Each instruction set compiles the kernels again. On x86 only the baseline, AVX2 and plain AVX-512 differ for them.
 target_compile_definitions(replayring_core PRIVATE "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|(HWY_AVX3-1))")
 # Highway includes these again for each instruction set, so they cannot share a unity file.
-set_source_files_properties(kernels/cpu/append.cc kernels/cpu/gather.cc kernels/cpu/vector_ops.cc
+set_source_files_properties(kernels/cpu/append.cc kernels/cpu/gather.cc kernels/cpu/scatter.cc kernels/cpu/vector_ops.cc
                             PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -21,6 +21,10 @@ struct RingExtent {
   int64_t open_start = 0;   // The open episode's first step, stored or not. Equal to `head` between episodes.
 
   int64_t stored_open_start() const { return std::max(open_start, oldest); }
+  // The first step whose episode has lost none of the `history` rows before it. It never goes back.
+  int64_t FirstWithHistory(int64_t history) const {
+    return std::min(oldest + history, open_start < oldest ? head : std::max(remnant_end, oldest));
+  }
   // The stored step whose number has these low bits.
   int64_t Widen(uint32_t low_bits) const { return oldest + (low_bits - static_cast<uint32_t>(oldest)); }
 };

@@ -14,7 +14,12 @@ absl::StatusOr<Leases::Lease*> Leases::Acquire(const LeaseRequest& request) {
   } else {
     RR_RETURN_IF_ERROR(CheckFree(envs));
   }
-  for (const int64_t env : envs) owners_[env] = request.writer_id;
+  for (const int64_t env : envs) {
+    owners_[env] = request.writer_id;
+    if (!ever_leased_[env]) --never_leased_;
+    ever_leased_[env] = true;
+  }
+  leased_ += std::ssize(envs);
   return &(leases_[request.writer_id] = {.envs = std::move(envs), .expires = request.expires});
 }
 
@@ -62,6 +67,7 @@ void Leases::Release(uint64_t writer_id) {
   const auto released = leases_.extract(writer_id);
   if (released.empty()) return;
   for (const int64_t env : released.mapped().envs) owners_[env] = 0;
+  leased_ -= std::ssize(released.mapped().envs);
 }
 
 std::vector<uint64_t> Leases::Tick() {

@@ -32,7 +32,7 @@ class Leases {
     int holds = 0;  // Appends that the server is keeping waiting.
   };
 
-  explicit Leases(int64_t num_envs) : owners_(num_envs) {}
+  explicit Leases(int64_t num_envs) : owners_(num_envs), ever_leased_(num_envs), never_leased_(num_envs) {}
 
   // Asking again with the same id returns the same lease.
   absl::StatusOr<Lease*> Acquire(const LeaseRequest& request);
@@ -43,6 +43,10 @@ class Leases {
   bool Owns(uint64_t writer_id, int64_t env) const {
     return env >= 0 && env < std::ssize(owners_) && owners_[env] == writer_id;
   }
+  bool Has(uint64_t writer_id) const { return leases_.contains(writer_id); }
+  // How many environments no writer has had yet.
+  int64_t never_leased() const { return never_leased_; }
+  bool all_leased() const { return leased_ == std::ssize(owners_); }
   int64_t size() const { return std::ssize(leases_); }
 
   // Returns the writers that have been silent for too long.
@@ -54,6 +58,9 @@ class Leases {
 
   std::map<uint64_t, Lease> leases_;
   std::vector<uint64_t> owners_;  // By environment; 0 if free.
+  std::vector<bool> ever_leased_;
+  int64_t never_leased_;
+  int64_t leased_ = 0;
 };
 
 }  // namespace replayring

@@ -1,4 +1,4 @@
-// A request for a batch, and its answer, as every transport carries them.
+// A request for a batch, as every transport carries it.
 #pragma once
 
 #include <cstdint>
@@ -9,16 +9,22 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "core/batch_data.h"
+#include "core/samplers/start_rule.h"
 #include "replayring/array.h"
 #include "replayring/table.h"
 
 namespace replayring {
 
-struct UniformDraw {
+struct DrawRequest {
   int64_t batch_size = 0;
-  Boundary boundary = Boundary::kEpisode;
+  std::optional<Boundary> boundary = {};
   std::optional<uint64_t> seed = {};
   uint64_t batch_index = 0;  // Which of the seed's batches: a stream counts up.
+  std::string sampler = {};  // None for a uniform draw.
+  std::optional<int64_t> min_batch_size = {};
+
+  int64_t least() const { return min_batch_size.value_or(batch_size); }
 };
 
 // The memory belongs to the caller, who leaves it alone until the request returns.
@@ -27,42 +33,50 @@ struct NamedSlices {
   std::span<const int64_t> starts;
 };
 
+struct TransitionRequest {
+  std::optional<int64_t> n_step;
+  double gamma;
+  std::string reward;
+};
+
+// What is left out is the sampler's, or else the default.
 struct Query {
   std::string table;
-  std::variant<UniformDraw, NamedSlices> slices;
-  int64_t length = 1;
+  std::variant<DrawRequest, NamedSlices> slices;
+  std::optional<int64_t> length = {};
   std::vector<std::string> fields = {};
   bool time_major = false;
+  std::vector<Stack> stack = {};
+  std::optional<TransitionRequest> transitions = {};
   std::vector<Field> expected = {};  // The dtypes and whole shapes of the caller's own output arrays.
 
   int64_t batch_size() const;
-  // [B, T], or [T, B].
-  Shape leading_shape() const;
 };
 
-struct BatchData {
-  Arrays fields;
-  Array flags;  // uint8 [B, T] or [T, B], of StepFlag bits.
-  Array envs;
-  Array starts;
-  Array probabilities;
-  bool time_major = false;
-
-  // What most learners never look at is left unwritten, in short form, until Complete() is called.
-  struct Shorthand {
-    double probability = 0;  // Of every slice.
-    Array summaries;         // uint8 [B] (see kNoSummary), or empty if `flags` is complete.
+// A query in the terms of one table.
+struct ResolvedQuery {
+  struct Selected {
+    size_t index;
+    int64_t frames = 0;  // If it is stacked.
+    StackPad pad = StackPad::kRepeat;
   };
-  std::optional<Shorthand> shorthand;
 
-  // Writes out `flags` and `probabilities`.
-  void Complete();
+  bool time_major;
+  std::vector<Selected> fields = {};
+  StartRule rule = {};
+  std::optional<size_t> sampler = {};
+  bool from_queue = false;
+  std::optional<size_t> reward = {};  // For transitions.
+
+  // [B, T], [T, B], or for transitions [B].
+  Shape LeadingShape(int64_t batch_size) const;
+  Shape ShapeOf(const Table& table, const Selected& field, int64_t batch_size) const;
 };
 
 // The checks that need no table.
 absl::Status CheckQuery(const Query& query);
 
-// Refuses a query that could never succeed, whatever the table came to hold. Returns the fields that it selects.
-absl::StatusOr<std::vector<size_t>> ResolveQuery(const Table& table, const Query& query);
+// Refuses a query that could never succeed, whatever the table came to hold.
+absl::StatusOr<ResolvedQuery> ResolveQuery(const Table& table, const Query& query);
 
 }  // namespace replayring

@@ -21,6 +21,9 @@ class Random {
     }
   }
 
+  // Uniform on [0, 1).
+  double Fraction() { return static_cast<double>(Next() >> 11) * 0x1p-53; }
+
  private:
   static constexpr uint64_t kIncrement = 0x9e3779b97f4a7c15;
 

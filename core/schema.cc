@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/samplers/settings.h"
 #include "core/sizes.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -21,12 +22,7 @@ absl::Status UnknownField(const Table& table, std::string_view name) {
   return InvalidArgument("{}: no such field; the table has {}", Label(table, name), QuoteList(names));
 }
 
-absl::Status CheckRange(std::string_view name, int64_t value, int64_t lowest, int64_t highest) {
-  if (value >= lowest && value <= highest) return absl::OkStatus();
-  return InvalidArgument("{} must be from {} to {}, got {}", name, lowest, highest, value);
-}
-
-absl::Status CheckContents(const Table& table) {
+absl::Status CheckTableContents(const Table& table) {
   RR_RETURN_IF_ERROR(CheckRange("the number of fields", std::ssize(table.fields), 1, kMaxFields));
   std::vector<std::string_view> names;
   names.reserve(table.fields.size());
@@ -45,14 +41,19 @@ absl::Status CheckContents(const Table& table) {
                            table.num_envs * table.capacity, table.min_steps);
   }
   if (table.device != "cpu") return InvalidArgument("device must be \"cpu\", got {}", Quote(table.device));
-  return absl::OkStatus();
+  return CheckSamplers(table);
 }
 
 }  // namespace
 
 absl::Status Table::Validate() const {
   RR_RETURN_IF_ERROR(CheckName("table", name));
-  return Within(Label(*this), CheckContents(*this));
+  return Within(Label(*this), CheckTableContents(*this));
+}
+
+absl::Status CheckRange(std::string_view name, int64_t value, int64_t lowest, int64_t highest) {
+  if (value >= lowest && value <= highest) return absl::OkStatus();
+  return InvalidArgument("{} must be from {} to {}, got {}", name, lowest, highest, value);
 }
 
 absl::Status CheckName(std::string_view kind, std::string_view name) {
@@ -153,7 +154,7 @@ std::string DescribeDifference(const Table& existing, const Table& wanted) {
       return fmt::format("its {} is {}, not {}", name, existing.*member, wanted.*member);
     }
   }
-  return "";
+  return DescribeSamplerDifference(existing, wanted);
 }
 
 }  // namespace replayring

@@ -13,6 +13,8 @@
 
 namespace replayring {
 
+absl::Status CheckRange(std::string_view name, int64_t value, int64_t lowest, int64_t highest);
+
 // `kind` is what the name names, for the message: "table", say.
 absl::Status CheckName(std::string_view kind, std::string_view name);
 
@@ -42,7 +44,7 @@ absl::StatusOr<std::vector<const Array*>> MatchFields(const Table& table, const 
 // The fields that `names` select, as leaves or as groups, in the order named. No names select all.
 absl::StatusOr<std::vector<size_t>> SelectFields(const Table& table, std::span<const std::string> names);
 
-// How `wanted` differs from `existing`, or nothing if they are equal but for the order of their fields.
+// How `wanted` differs from `existing`, or nothing if they are equal but for the order of fields and samplers.
 std::string DescribeDifference(const Table& existing, const Table& wanted);
 
 }  // namespace replayring

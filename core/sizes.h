@@ -15,6 +15,8 @@ inline constexpr int64_t kMaxEnvs = 1 << 20;
 // Indexes keep ring offsets and lengths in 32 bits.
 inline constexpr int64_t kMaxRows = std::numeric_limits<int32_t>::max();
 inline constexpr int64_t kMaxBatchSize = 1 << 22;
+inline constexpr int64_t kMaxSamplers = 16;
+inline constexpr int64_t kMaxFrames = 1024;
 inline constexpr int64_t kMaxPrefetch = 64;
 inline constexpr int64_t kMaxThreads = 1024;
 

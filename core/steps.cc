@@ -1,7 +1,11 @@
 #include "core/steps.h"
 
 #include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <numeric>
 
+#include "core/samplers/settings.h"
 #include "core/schema.h"
 #include "core/sizes.h"
 #include "core/status.h"
@@ -10,10 +14,36 @@
 namespace replayring {
 namespace {
 
+absl::StatusOr<std::vector<const std::byte*>> MatchPriorities(const Table& table, const Steps& steps) {
+  std::vector<const std::byte*> matched(table.samplers.size());
+  for (const auto& [name, array] : steps.priorities) {
+    RR_ASSIGN_OR_RETURN(const size_t sampler, FindPrioritized(table, name));
+    if (array.dtype() != DType::kFloat64 || array.shape() != Shape{steps.rows()}) {
+      return InvalidArgument("{}: expected priorities of float64[{}], got {}", Label(table, table.samplers[sampler]),
+                             steps.rows(), FormatType(array));
+    }
+    for (int64_t row = 0; row < steps.rows(); ++row) {
+      double priority = 0;
+      std::memcpy(&priority, array.bytes() + row * sizeof(double), sizeof(double));
+      if (priority < 0 || std::isinf(priority))
+        return Within(Label(table, table.samplers[sampler]), CheckPriority(priority));
+    }
+    matched[sampler] = array.bytes();
+  }
+  return matched;
+}
+
+}  // namespace
+
 absl::Status CheckRunsAndFlags(const Steps& steps) {
   if (steps.lengths.size() != steps.envs.size()) {
     return InvalidArgument("expected a length for each of {} environments, got {}", steps.envs.size(),
                            steps.lengths.size());
+  }
+  if (!steps.calls.empty() &&
+      (std::ranges::min(steps.calls) < 1 ||
+       std::accumulate(steps.calls.begin(), steps.calls.end(), int64_t{0}) != std::ssize(steps.envs))) {
+    return InvalidArgument("the calls must share out the {} runs, with one or more each", steps.envs.size());
   }
   int64_t rows = 0;
   for (const int32_t length : steps.lengths) {
@@ -33,9 +63,7 @@ absl::Status CheckRunsAndFlags(const Steps& steps) {
   return absl::OkStatus();
 }
 
-}  // namespace
-
-absl::StatusOr<std::vector<const Array*>> CheckSteps(const Table& table, const Steps& steps) {
+absl::StatusOr<MatchedSteps> CheckSteps(const Table& table, const Steps& steps) {
   if (const absl::Status status = CheckRunsAndFlags(steps); !status.ok()) return Within(Label(table), status);
   RR_ASSIGN_OR_RETURN(std::vector<const Array*> arrays, MatchFields(table, steps.fields));
   for (size_t i = 0; i < arrays.size(); ++i) {
@@ -47,7 +75,8 @@ absl::StatusOr<std::vector<const Array*>> CheckSteps(const Table& table, const S
     }
     RR_CHECK(arrays[i]->contiguous());
   }
-  return arrays;
+  RR_ASSIGN_OR_RETURN(std::vector<const std::byte*> priorities, MatchPriorities(table, steps));
+  return MatchedSteps{std::move(arrays), std::move(priorities)};
 }
 
 }  // namespace replayring

@@ -1,9 +1,11 @@
-// TableStore's lifetime, leases and appends. Its reading side is in table_store_sample.cc.
+// TableStore's lifetime and leases. The files beside this one have its appends, samples and updates.
 #include "core/table_store.h"
 
 #include <algorithm>
 
 #include "core/log.h"
+#include "core/samplers/priority_index.h"
+#include "core/samplers/queue_index.h"
 #include "core/schema.h"
 #include "core/sizes.h"
 #include "core/status.h"
@@ -14,7 +16,11 @@ namespace replayring {
 absl::StatusOr<std::shared_ptr<TableStore>> TableStore::Create(const Table& table, MemoryBudget& budget,
                                                                std::shared_ptr<Executor> executor) {
   RR_RETURN_IF_ERROR(table.Validate());
-  const int64_t bytes = SizeSum(Rings::Bytes(table), EpisodeIndex::WorstCaseBytes(table.num_envs, table.capacity));
+  int64_t bytes = SizeSum(Rings::Bytes(table), EpisodeIndex::WorstCaseBytes(table.num_envs, table.capacity));
+  for (const Sampler& sampler : table.samplers) {
+    bytes = SizeSum(bytes, std::holds_alternative<Queue>(sampler.kind) ? QueueIndex::WorstCaseBytes(table, sampler)
+                                                                       : PriorityIndex::Bytes(table));
+  }
   absl::StatusOr<Reservation> reservation = budget.ReserveStorage(bytes);
   if (!reservation.ok()) {
     return ResourceExhausted("{} holds {} of steps and with its indexes {}", Label(table),
@@ -24,8 +30,22 @@ absl::StatusOr<std::shared_ptr<TableStore>> TableStore::Create(const Table& tabl
   absl::StatusOr<Rings> rings = Rings::Create(table);
   if (!rings.ok()) return Within(Label(table), rings.status());
   RR_ASSIGN_OR_RETURN(EpisodeIndex index, EpisodeIndex::Create(table.num_envs, table.capacity));
-  return std::make_shared<TableStore>(table, *std::move(reservation), *std::move(rings), std::move(index),
-                                      std::move(executor));
+  auto store = std::make_shared<TableStore>(table, *std::move(reservation), *std::move(rings), std::move(index),
+                                            std::move(executor));
+  RR_RETURN_IF_ERROR(store->CreateSamplers());
+  return store;
+}
+
+absl::Status TableStore::CreateSamplers() {
+  const MutexLock lock(mutex_);
+  for (const Sampler& sampler : table_.samplers) {
+    if (std::holds_alternative<Queue>(sampler.kind)) {
+      samplers_.push_back(std::make_unique<QueueIndex>(table_, sampler, index_));
+    } else {
+      RR_ASSIGN_OR_RETURN(samplers_.emplace_back(), PriorityIndex::Create(table_, sampler, index_));
+    }
+  }
+  return absl::OkStatus();
 }
 
 TableStore::TableStore(Table table, Reservation reservation, Rings rings, EpisodeIndex index,
@@ -36,6 +56,7 @@ TableStore::TableStore(Table table, Reservation reservation, Rings rings, Episod
       executor_(std::move(executor)),
       index_(std::move(index)),
       leases_(table_.num_envs),
+      gate_(table_, index_, samplers_, leases_),
       incoming_(table_.num_envs) {}
 
 TableInfo TableStore::Info() const {
@@ -45,6 +66,10 @@ TableInfo TableStore::Info() const {
   info.appended = appended_;
   info.sampled = sampled_;
   info.writers = leases_.size();
+  info.stale_updates = stale_updates_;
+  for (const auto& sampler : samplers_) {
+    if (const auto* queue = dynamic_cast<const QueueIndex*>(sampler.get())) info.dropped += queue->dropped();
+  }
   return info;
 }
 
@@ -52,11 +77,15 @@ TableInfo TableStore::Info() const {
 void TableStore::Clear() {
   const MutexLock lock(mutex_);
   index_.Clear();
+  for (const auto& sampler : samplers_) sampler->Clear();
+  gate_.Reset();
+  writers_.NotifyAll();
 }
 
 void TableStore::Close(const absl::Status& reason) {
   const MutexLock lock(mutex_);
   closed_ = reason;
+  writers_.NotifyAll();
   readers_.NotifyAll();
 }
 
@@ -66,6 +95,7 @@ absl::StatusOr<LeaseState> TableStore::OpenLease(const LeaseRequest& request, bo
   if (existing_only) RR_RETURN_IF_ERROR(FindLease(request.writer_id).status());
   const absl::StatusOr<Leases::Lease*> lease = leases_.Acquire(request);
   if (!lease.ok()) return Within(Label(table_), lease.status());
+  gate_.NoteLeasesChanged();
   return LeaseState{(*lease)->envs, (*lease)->sequence};
 }
 
@@ -99,8 +129,11 @@ void TableStore::CloseLease(uint64_t writer_id) {
     if (ring.open_start == ring.head) continue;
     rings_.flag(env, (ring.head - 1) % table_.capacity) |= kStepLast | kStepInterrupted;
     index_.EndEpisode(env, ring.head);
+    for (const auto& sampler : samplers_) sampler->Interrupt(env);
   }
   leases_.Release(writer_id);
+  gate_.NoteLeasesChanged();
+  writers_.NotifyAll();
   readers_.NotifyAll();
 }
 
@@ -116,93 +149,16 @@ void TableStore::TickLeases() {
   }
 }
 
-// The lease may be gone, or have moved on, when this returns.
-void TableStore::AwaitUnpinned(uint64_t writer_id, absl::FunctionRef<bool(Pin&)> blocks) {
+// Returns whether it had to wait. The lease may then be gone, or have moved on.
+bool TableStore::AwaitUnpinned(uint64_t writer_id, absl::FunctionRef<bool(Pin&)> blocks) {
   const auto pin_blocks = [&](Pin* pin) { return blocks(*pin); };
-  if (std::ranges::none_of(pins_, pin_blocks)) return;
+  if (std::ranges::none_of(pins_, pin_blocks)) return false;
   ++waiting_writers_;
   if (Leases::Lease* lease = leases_.Renew(writer_id)) ++lease->holds;
   while (std::ranges::any_of(pins_, pin_blocks)) writers_.Wait(mutex_);
   if (Leases::Lease* lease = leases_.Renew(writer_id)) --lease->holds;
   if (--waiting_writers_ == 0) readers_.NotifyAll();
-}
-
-absl::Status TableStore::Append(uint64_t writer_id, uint64_t sequence, const Steps& steps) {
-  RR_ASSIGN_OR_RETURN(const std::vector<const Array*> arrays, CheckSteps(table_, steps));
-  const MutexLock lock(mutex_);
-  RR_RETURN_IF_ERROR(FindLease(writer_id).status());
-  for (const int32_t env : steps.envs) {
-    if (!leases_.Owns(writer_id, env)) {
-      return InvalidArgument("{}: environment {} is not leased to this writer", Label(table_), env);
-    }
-  }
-  AwaitUnpinned(writer_id, [&](Pin& pin) ABSL_NO_THREAD_SAFETY_ANALYSIS { return Overwrites(steps, pin); });
-  RR_ASSIGN_OR_RETURN(Leases::Lease* const lease, FindLease(writer_id));
-  if (sequence <= lease->sequence) return absl::OkStatus();
-  if (sequence != lease->sequence + 1) {
-    return FailedPrecondition("{}: expected the writer's append number {}, got {}", Label(table_), lease->sequence + 1,
-                              sequence);
-  }
-  Store(steps, arrays);
-  lease->sequence = sequence;
-  appended_ += steps.rows();
-  readers_.NotifyAll();
-  return absl::OkStatus();
-}
-
-bool TableStore::Overwrites(const Steps& steps, Pin& pin) {
-  bool overwrites = false;
-  for (size_t run = 0; run < steps.envs.size() && !overwrites; ++run) {
-    const int32_t env = steps.envs[run];
-    incoming_[env] += steps.lengths[run];
-    overwrites = pin.Blocks(env, index_.rings()[env].head + incoming_[env] - table_.capacity);
-  }
-  for (const int32_t env : steps.envs) incoming_[env] = 0;
-  return overwrites;
-}
-
-void TableStore::Store(const Steps& steps, const std::vector<const Array*>& arrays) {
-  const int64_t capacity = table_.capacity;
-  const uint8_t* flags = steps.flags.data<uint8_t>();
-  for (size_t run = 0; run < steps.envs.size(); ++run) incoming_[steps.envs[run]] += steps.lengths[run];
-
-  append_plan_.runs.clear();
-  int64_t first_row = 0;
-  for (size_t run = 0; run < steps.envs.size(); ++run) {
-    const int32_t env = steps.envs[run];
-    const int64_t rows = steps.lengths[run];
-    const RingExtent& ring = index_.rings()[env];
-    const int64_t first_step = ring.head;
-    // Rows that this same append overwrites are never copied, so no two runs of the plan overlap.
-    const int64_t skipped = std::clamp<int64_t>(incoming_[env] - capacity, 0, rows);
-    incoming_[env] -= rows;
-    index_.Advance(env, rows);
-
-    const int64_t first_position = (first_step + skipped) % capacity;
-    int64_t position = first_position;
-    for (int64_t row = 0; row < rows; ++row) {
-      const uint8_t given = flags[first_row + row];
-      if (row >= skipped) {
-        rings_.flag(env, position) = given | kStepStored | (first_step + row == ring.open_start ? kStepFirst : 0);
-        if (++position == capacity) position = 0;
-      }
-      if (given != 0) index_.EndEpisode(env, first_step + row + 1);
-    }
-
-    const auto add_run = [&](int64_t at, int64_t from_row, int64_t count) ABSL_NO_THREAD_SAFETY_ANALYSIS {
-      if (count == 0) return;
-      append_plan_.runs.push_back(
-          {env, static_cast<int32_t>(at), static_cast<int32_t>(from_row), static_cast<int32_t>(count)});
-    };
-    const int64_t unwrapped = std::min(rows - skipped, capacity - first_position);
-    add_run(first_position, first_row + skipped, unwrapped);
-    add_run(0, first_row + skipped + unwrapped, rows - skipped - unwrapped);
-    first_row += rows;
-  }
-
-  append_plan_.copies.clear();
-  for (size_t i = 0; i < arrays.size(); ++i) append_plan_.copies.push_back({arrays[i]->bytes(), rings_.field(i)});
-  RunAppend(append_plan_, *executor_);
+  return true;
 }
 
 }  // namespace replayring

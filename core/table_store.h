@@ -9,15 +9,17 @@
 #include "absl/status/statusor.h"
 #include "core/buffer_pool.h"
 #include "core/episode_index.h"
+#include "core/gate.h"
 #include "core/leases.h"
 #include "core/memory_budget.h"
 #include "core/mutex.h"
 #include "core/pin.h"
 #include "core/query.h"
 #include "core/random.h"
+#include "core/repeat_filter.h"
 #include "core/rings.h"
 #include "core/steps.h"
-#include "core/uniform_selector.h"
+#include "core/update.h"
 #include "core/wait.h"
 
 namespace replayring {
@@ -29,9 +31,9 @@ struct LeaseState {
 
 // Thread-safe.
 //
-// One mutex guards the indexes, and an append holds it throughout. A reader holds it only to choose and pin its
-// slices, and gathers without it. A change to a pinned step waits for those gathers, and holds back new ones so that
-// it cannot starve. A pin never waits on a client, so these waits are short and take no deadline.
+// One mutex guards the indexes, and an append or an update holds it while it copies. A reader holds it only to choose
+// and pin its slices, and gathers without it. A change to a pinned step waits for those gathers, and holds back new
+// ones so that it cannot starve. A pin never waits on a client, so these waits are short and take no deadline.
 class TableStore {
  public:
   static absl::StatusOr<std::shared_ptr<TableStore>> Create(const Table& table, MemoryBudget& budget,
@@ -51,8 +53,14 @@ class TableStore {
   // Counts one tick of silence against every lease, and closes those that expire.
   void TickLeases();
 
-  // Stores all of `steps` or none. A writer's sequence numbers count from 1, and a repeated one is dropped.
-  absl::Status Append(uint64_t writer_id, uint64_t sequence, const Steps& steps);
+  // Stores all of `steps` or none, once the limiter and the queues let them in. A writer's sequence numbers count
+  // from 1, and a repeated one is dropped. A writer that never repeats itself passes 0.
+  absl::Status Append(uint64_t writer_id, uint64_t sequence, const Steps& steps, Wait& wait);
+  // Whether a blocking queue would refuse `steps`, whose fields may be missing.
+  absl::Status CheckAppend(const Steps& steps);
+
+  // Applies all of `update` or none. Values of another dtype are converted in memory from `allocate`.
+  absl::Status Apply(const SliceUpdate& update, Allocator allocate);
 
   // Waits until the query can be answered. See BatchPlan for `out`.
   absl::StatusOr<BatchData> Sample(const Query& query, const Arrays& out, Allocator allocate, Wait& wait);
@@ -63,34 +71,49 @@ class TableStore {
 
  private:
   absl::StatusOr<Leases::Lease*> FindLease(uint64_t writer_id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void AwaitUnpinned(uint64_t writer_id, absl::FunctionRef<bool(Pin&)> blocks) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  bool Overwrites(const Steps& steps, Pin& pin) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void Store(const Steps& steps, const std::vector<const Array*>& arrays) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool AwaitUnpinned(uint64_t writer_id, absl::FunctionRef<bool(Pin&)> blocks) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status CreateSamplers();
+
+  // Returns the lease, or null if the append is a repeat.
+  absl::StatusOr<Leases::Lease*> AwaitRoom(uint64_t writer_id, uint64_t sequence, const Steps& steps, Wait& wait)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Store(const Steps& steps, const MatchedSteps& arrays) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void StoreRun(int32_t env, std::span<const uint8_t> flags, int64_t first_row, int64_t skipped)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  absl::Status CheckIds(std::span<const SliceId> ids) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status SetPriorities(const SliceUpdate& update, const Array& priorities);
+  absl::Status Scatter(const SliceUpdate& update, Allocator allocate);
 
   absl::Status AwaitTurn() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  // Returns the number of eligible starts.
-  absl::StatusOr<int64_t> Select(const UniformDraw& draw, int64_t length, const UniformSelector::Output& output,
-                                 Wait& wait) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status AwaitStarts(const Demand& demand, bool consumes, Wait& wait) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status Select(const DrawRequest& draw, const ResolvedQuery& resolved, std::span<uint8_t> summaries,
+                      Selection& selection, Wait& wait) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Unpin(Pin* pin);
 
   const Table table_;
+  const uint64_t id_ = RandomId();  // Tells its slices from those of any other table, or server run.
   const Reservation reservation_;
   const Rings rings_;
   const std::shared_ptr<Executor> executor_;
 
   mutable Mutex mutex_;
   CondVar readers_;  // More steps, the last hold on readers gone, or closed.
-  CondVar writers_;  // A pin gone.
+  CondVar writers_;  // A pin gone, or a change that the gate goes by.
   absl::Status closed_ ABSL_GUARDED_BY(mutex_);
   EpisodeIndex index_ ABSL_GUARDED_BY(mutex_);
   Leases leases_ ABSL_GUARDED_BY(mutex_);
+  Gate::Samplers samplers_ ABSL_GUARDED_BY(mutex_);
+  Gate gate_ ABSL_GUARDED_BY(mutex_);
+  RepeatFilter repeats_ ABSL_GUARDED_BY(mutex_);
   std::vector<Pin*> pins_ ABSL_GUARDED_BY(mutex_);
   int64_t waiting_writers_ ABSL_GUARDED_BY(mutex_) = 0;
   int64_t appended_ ABSL_GUARDED_BY(mutex_) = 0;
   int64_t sampled_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t stale_updates_ ABSL_GUARDED_BY(mutex_) = 0;
   Random seeds_ ABSL_GUARDED_BY(mutex_){RandomId()};  // For draws that bring none.
-  // Scratch for one append. Between uses, `incoming_` is all zeros.
-  std::vector<int64_t> incoming_ ABSL_GUARDED_BY(mutex_);
+  // Scratch for one append.
+  RowCounter incoming_ ABSL_GUARDED_BY(mutex_);
   AppendPlan append_plan_ ABSL_GUARDED_BY(mutex_);
 };
 

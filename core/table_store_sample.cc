@@ -3,33 +3,18 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "core/batch_plan.h"
+#include "core/samplers/uniform_selector.h"
 #include "core/schema.h"
 #include "core/status.h"
 #include "core/table_store.h"
 #include "core/text.h"
-#include "core/uniform_selector.h"
 
 namespace replayring {
 namespace {
 
-// Why a draw has to wait.
-std::string DescribeShortage(const Table& table, const EpisodeIndex& index, int64_t length, Boundary boundary) {
-  if (index.steps() < table.min_steps) {
-    return fmt::format("{}: has {}, and needs {} more to reach min_steps={}", Label(table),
-                       Count(index.steps(), "step"), table.min_steps - index.steps(), table.min_steps);
-  }
-  if (index.steps() == 0) return Label(table) + ": is empty, so nothing is eligible until a writer appends";
-  if (boundary == Boundary::kEpisode) {
-    return fmt::format("{}: no episode has {} steps yet (the longest has {}); use boundary=\"pad\" or a shorter length",
-                       Label(table), length, index.LongestEpisode());
-  }
-  int64_t fullest = 0;
-  for (const RingExtent& ring : index.rings()) fullest = std::max(fullest, ring.head - ring.oldest);
-  return fmt::format("{}: {}no environment has {} steps yet (the fullest has {})", Label(table),
-                     boundary == Boundary::kPad ? "no episode has finished, and " : "", length, fullest);
-}
-
-absl::Status CheckStored(const Table& table, const EpisodeIndex& index, const NamedSlices& slices, int64_t length) {
+absl::Status CheckStored(const Table& table, const EpisodeIndex& index, const NamedSlices& slices,
+                         const StartRule& rule) {
+  const int64_t length = rule.length;
   const std::span<const RingExtent> rings = index.rings();
   for (size_t i = 0; i < slices.envs.size(); ++i) {
     const int64_t env = slices.envs[i];
@@ -45,6 +30,11 @@ absl::Status CheckStored(const Table& table, const EpisodeIndex& index, const Na
                       start < ring.oldest ? "that step is overwritten or cleared" : "not all are written yet",
                       ring.oldest == ring.head ? "none" : fmt::format("steps {} to {}", ring.oldest, ring.head - 1));
     }
+    if (rule.history > 0 && start < ring.FirstWithHistory(rule.history)) [[unlikely]] {
+      return NotFound(
+          "{}: cannot stack step {} of environment {}: the frames before step {} are overwritten or cleared",
+          Label(table), start, env, ring.oldest);
+    }
   }
   return absl::OkStatus();
 }
@@ -52,32 +42,45 @@ absl::Status CheckStored(const Table& table, const EpisodeIndex& index, const Na
 }  // namespace
 
 absl::StatusOr<BatchData> TableStore::Sample(const Query& query, const Arrays& out, Allocator allocate, Wait& wait) {
-  RR_ASSIGN_OR_RETURN(BatchPlan plan, BatchPlan::Create(table_, rings_, query, out, allocate));
-  const auto* draw = std::get_if<UniformDraw>(&query.slices);
+  RR_ASSIGN_OR_RETURN(const ResolvedQuery resolved, ResolveQuery(table_, query));
+  const BatchPlan::Source source{table_, rings_, query, resolved};
+  RR_ASSIGN_OR_RETURN(BatchPlan plan, BatchPlan::Create(source, query.batch_size(), out, allocate));
+  const auto* draw = std::get_if<DrawRequest>(&query.slices);
   // Drawn starts stay in private memory until the gather is over: the batch's may be shared with a client.
   const size_t draws = draw != nullptr ? draw->batch_size : 0;
   const auto drawn = std::make_unique_for_overwrite<int64_t[]>(2 * draws);
-  const std::span<int64_t> envs(drawn.get(), draws);
-  const std::span<int64_t> starts(drawn.get() + draws, draws);
-  const NamedSlices slices = draw != nullptr ? NamedSlices{envs, starts} : std::get<NamedSlices>(query.slices);
+  Selection selection{{drawn.get(), draws}, {drawn.get() + draws, draws}, plan.probabilities()};
 
-  Pin pin(table_.num_envs, slices.envs, slices.starts);
-  int64_t eligible = 1;
+  // Here and after a wait: what a caller that has gone away took from a queue would be lost.
+  if (resolved.from_queue) RR_RETURN_IF_ERROR(wait.CheckCancelled());
+  NamedSlices slices;
+  Pin pin(table_.num_envs, resolved.rule.history);
   {
     const MutexLock lock(mutex_);
     if (draw != nullptr) {
-      RR_ASSIGN_OR_RETURN(eligible, Select(*draw, query.length, {envs, starts, plan.summaries()}, wait));
+      RR_RETURN_IF_ERROR(Select(*draw, resolved, plan.summaries(), selection, wait));
+      slices = {selection.envs, selection.starts};
     } else {
+      slices = std::get<NamedSlices>(query.slices);
+      selection.probability = selection.least_probability = 1;
       RR_RETURN_IF_ERROR(AwaitTurn());
-      RR_RETURN_IF_ERROR(CheckStored(table_, index_, slices, query.length));
+      RR_RETURN_IF_ERROR(CheckStored(table_, index_, slices, resolved.rule));
     }
+    pin.Hold(slices.envs, slices.starts);
     pins_.push_back(&pin);
   }
   {
     const absl::Cleanup unpin = [&] { Unpin(&pin); };
-    plan.Gather(slices, draw != nullptr && draw->boundary == Boundary::kPad, *executor_);
+    if (const int64_t count = std::ssize(slices.envs); count < query.batch_size()) {
+      RR_ASSIGN_OR_RETURN(plan,
+                          BatchPlan::Create(source, count, out, [&](int64_t /*bytes*/) { return plan.memory(); }));
+    }
+    plan.Gather(slices, *executor_);
   }
-  return std::move(plan).Finish(1.0 / static_cast<double>(eligible));
+  BatchData batch = std::move(plan).Finish(selection.probability);
+  batch.table_id = id_;
+  batch.least_probability = selection.least_probability;
+  return batch;
 }
 
 absl::Status TableStore::AwaitTurn() {
@@ -85,24 +88,48 @@ absl::Status TableStore::AwaitTurn() {
   return closed_;
 }
 
-absl::StatusOr<int64_t> TableStore::Select(const UniformDraw& draw, int64_t length,
-                                           const UniformSelector::Output& output, Wait& wait) {
-  const auto shortage = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
-    return Obstacle{DescribeShortage(table_, index_, length, draw.boundary)};
-  };
-  for (;;) {
-    RR_RETURN_IF_ERROR(AwaitTurn());
-    if (index_.steps() >= table_.min_steps) {
-      const UniformSelector selector(index_, length, draw.boundary, draw.batch_size);
-      if (selector.eligible() > 0) {
-        Random random(draw.seed ? *draw.seed : seeds_.Next(), draw.batch_index);
-        selector.Draw(random, output);
-        sampled_ += draw.batch_size;
-        return selector.eligible();
-      }
+absl::Status TableStore::AwaitStarts(const Demand& demand, bool consumes, Wait& wait) {
+  RR_RETURN_IF_ERROR(AwaitTurn());
+  if (demand.least == 0 || gate_.AdmitsDraw(demand)) return absl::OkStatus();
+
+  bool served = false;
+  gate_.BeginWait(&demand);
+  const absl::Cleanup end_wait = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS { gate_.EndWait(&demand, served); };
+  writers_.NotifyAll();
+  const auto obstacle = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS { return Obstacle{gate_.WhyDrawWaits(demand)}; };
+  while (!served) {
+    RR_RETURN_IF_ERROR(gate_.CheckDeadlock(demand));
+    RR_RETURN_IF_ERROR(wait.Block(mutex_, readers_, obstacle));
+    if (consumes && gate_.AdmitsDraw(demand)) {
+      mutex_.Unlock();
+      const absl::Status status = wait.CheckCancelled();
+      mutex_.Lock();
+      RR_RETURN_IF_ERROR(status);
     }
-    RR_RETURN_IF_ERROR(wait.Block(mutex_, readers_, shortage));
+    RR_RETURN_IF_ERROR(AwaitTurn());
+    served = gate_.AdmitsDraw(demand);
   }
+  return absl::OkStatus();
+}
+
+absl::Status TableStore::Select(const DrawRequest& draw, const ResolvedQuery& resolved, std::span<uint8_t> summaries,
+                                Selection& selection, Wait& wait) {
+  const Demand demand{resolved.rule, resolved.sampler, resolved.from_queue ? draw.least() : 1};
+  RR_RETURN_IF_ERROR(AwaitStarts(demand, resolved.from_queue, wait));
+  if (demand.least == 0 && !gate_.AdmitsDraw(demand)) selection.envs = selection.starts = {};  // It never waits.
+
+  Random random(draw.seed ? *draw.seed : seeds_.Next(), draw.batch_index);
+  if (resolved.sampler) {
+    samplers_[*resolved.sampler]->Select(random, selection);
+  } else {
+    const UniformSelector selector(index_, resolved.rule, draw.batch_size);
+    selector.Draw(random, {selection.envs, selection.starts, summaries});
+    selection.probability = selection.least_probability = 1.0 / static_cast<double>(selector.eligible());
+  }
+  sampled_ += std::ssize(selection.starts);
+  gate_.CountDraw(demand, std::ssize(selection.starts));
+  if (gate_.appends_wait()) writers_.NotifyAll();
+  return absl::OkStatus();
 }
 
 void TableStore::Unpin(Pin* pin) {

@@ -30,6 +30,13 @@ absl::Status Wait::Block(Mutex& mutex, CondVar& changed, absl::FunctionRef<Obsta
   return status;
 }
 
+void Wait::CancelOn(std::function<absl::Status()> cancelled) {
+  hooks_.cancelled = [first = std::move(hooks_.cancelled), second = std::move(cancelled)] {
+    if (first) RR_RETURN_IF_ERROR(first());
+    return second();
+  };
+}
+
 absl::Status Wait::Pause(const Obstacle& obstacle) {
   if (Clock::now() >= deadline_) return GiveUp(obstacle);
   RR_RETURN_IF_ERROR(Tick(obstacle));
@@ -40,7 +47,7 @@ absl::Status Wait::Pause(const Obstacle& obstacle) {
 absl::Status Wait::Tick(const Obstacle& obstacle) {
   const Clock::time_point now = Clock::now();
   next_tick_ = now + kTick;
-  if (hooks_.cancelled) RR_RETURN_IF_ERROR(hooks_.cancelled());
+  RR_RETURN_IF_ERROR(CheckCancelled());
   if (hooks_.report) hooks_.report(obstacle);
   if (!std::isinf(seconds_)) return absl::OkStatus();
 

@@ -45,6 +45,11 @@ class Wait {
   absl::Status Block(Mutex& mutex, CondVar& changed, absl::FunctionRef<Obstacle()> obstacle)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex);
 
+  // Call it with no lock held.
+  absl::Status CheckCancelled() const { return hooks_.cancelled ? hooks_.cancelled() : absl::OkStatus(); }
+  // Adds a further way for the call to be cancelled.
+  void CancelOn(std::function<absl::Status()> cancelled);
+
   // Sleeps for a tick before another attempt.
   absl::Status Pause(const Obstacle& obstacle);
 

@@ -1,5 +1,13 @@
-add_library(replayring_proto STATIC codec.cc grpc_frame.cc grpc_runtime.cc message_stream.cc payload.cc
-            shm_socket.cc)
+add_library(replayring_proto STATIC
+  array_codec.cc
+  batch_codec.cc
+  grpc_frame.cc
+  grpc_runtime.cc
+  message_stream.cc
+  payload.cc
+  shm_socket.cc
+  table_codec.cc
+  write_codec.cc)
 # No stubs are generated. Both ends handle gRPC's raw buffers, so that payloads are borrowed and not copied.
 replayring_add_messages(replayring_proto replayring/v1/replay)
 replayring_add_messages(replayring_proto replayring/v1/shm)

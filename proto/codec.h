@@ -8,6 +8,8 @@
 #include "absl/status/statusor.h"
 #include "core/query.h"
 #include "core/steps.h"
+#include "core/update.h"
+#include "core/weight_store.h"
 #include "proto/message_stream.h"
 #include "replayring/table.h"
 #include "replayring/v1/replay.pb.h"
@@ -28,6 +30,11 @@ absl::StatusOr<Arrays> DecodeArrays(const ArrayMessages& messages, const WholePa
 void EncodeSteps(const Steps& steps, v1::AppendRequest& message, Payload& payload);
 // Fills in the defaults of `message`, which the result refers to.
 absl::StatusOr<Steps> DecodeSteps(v1::AppendRequest& message, const WholePayload& payload);
+
+// Copies the arrays, because gRPC may read a payload after its call has given up. The sender is left out.
+absl::Status EncodeUpdate(const SliceUpdate& update, Allocator allocate, v1::UpdateRequest& message, Payload& payload);
+// The result refers to `payload`.
+absl::StatusOr<SliceUpdate> DecodeUpdate(const v1::UpdateRequest& message, const WholePayload& payload);
 
 void EncodeQuery(const Query& query, v1::Query& message);
 // The result refers to `message`.

@@ -7,6 +7,7 @@
 #include <set>
 #include <sstream>
 
+#include "core/choices.h"
 #include "core/sizes.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -117,6 +118,45 @@ absl::Status ReadFields(const Entry& group, const std::string& prefix, int depth
   return absl::OkStatus();
 }
 
+absl::Status ReadSampler(const Entry& entry, Sampler& sampler) {
+  const std::string type = entry.value.IsMap() && entry.value["type"] ? entry.value["type"].Scalar() : "";
+  const Key type_key{"type", [](const Entry& /*read_above*/) { return absl::OkStatus(); }};
+  if (type == "queue") {
+    Queue& queue = sampler.kind.emplace<Queue>();
+    return ReadKeys(entry, {type_key,
+                            {"length", Into(queue.length, ParseInteger), true},
+                            {"period", Into(queue.period, ParseInteger), true},
+                            {"boundary", Into(queue.boundary, ParseChoice<Boundary>)},
+                            {"history", Into(queue.history, ParseInteger)},
+                            {"on_full", Into(queue.on_full, ParseChoice<OnFull>)}});
+  }
+  if (type != "prioritized") return entry.Expected("`type: prioritized` or `type: queue`, with its settings");
+  Prioritized& prioritized = sampler.kind.emplace<Prioritized>();
+  return ReadKeys(entry, {type_key,
+                          {"length", Into(prioritized.length, ParseInteger)},
+                          {"n_step", Into(prioritized.n_step, ParseInteger)},
+                          {"boundary", Into(prioritized.boundary, ParseChoice<Boundary>)},
+                          {"period", Into(prioritized.period, ParseInteger)},
+                          {"history", Into(prioritized.history, ParseInteger)},
+                          {"alpha", Into(prioritized.alpha, ParseNumber)}});
+}
+
+absl::Status ReadSamplers(const Entry& map, std::vector<Sampler>& samplers) {
+  if (map.value.IsNull()) return absl::OkStatus();
+  RR_ASSIGN_OR_RETURN(const std::vector<Entry> entries, EntriesOf(map));
+  for (const Entry& entry : entries)
+    RR_RETURN_IF_ERROR(ReadSampler(entry, samplers.emplace_back(Sampler{entry.key, {}})));
+  return absl::OkStatus();
+}
+
+absl::Status ReadLimiter(const Entry& map, std::optional<SamplesPerInsert>& result) {
+  if (map.value.IsNull()) return absl::OkStatus();
+  SamplesPerInsert& limiter = result.emplace();
+  return ReadKeys(map, {{"ratio", Into(limiter.ratio, ParseNumber), true},
+                        {"unit", Into(limiter.unit, ParseChoice<SampleUnit>)},
+                        {"tolerance", Into(limiter.tolerance, ParseNumber), true}});
+}
+
 absl::Status ReadTables(const Entry& list, std::vector<Table>& tables) {
   if (list.value.IsNull()) return absl::OkStatus();
   if (!list.value.IsSequence()) return list.Expected("a list, in which each table starts with `- name: ...`");
@@ -129,7 +169,9 @@ absl::Status ReadTables(const Entry& list, std::vector<Table>& tables) {
                          {"num_envs", Into(table.num_envs, ParseInteger), true},
                          {"capacity", Into(table.capacity, ParseInteger), true},
                          {"device", Into(table.device, ParseText)},
-                         {"min_steps", Into(table.min_steps, ParseInteger)}}));
+                         {"min_steps", Into(table.min_steps, ParseInteger)},
+                         {"samplers", [&](const Entry& map) { return ReadSamplers(map, table.samplers); }},
+                         {"limiter", [&](const Entry& map) { return ReadLimiter(map, table.limiter); }}}));
     RR_RETURN_IF_ERROR(Within(fmt::format("line {}", entry.line), table.Validate()));
   }
   return absl::OkStatus();

@@ -5,7 +5,7 @@
 #include "core/sizes.h"
 #include "core/status.h"
 #include "core/text.h"
-#include "proto/codec.h"
+#include "proto/array_codec.h"
 #include "server/request_wait.h"
 
 namespace replayring {
@@ -108,6 +108,8 @@ absl::Status GetTable(Database& database, const v1::GetTableRequest& request, v1
   response.set_appended(info.appended);
   response.set_sampled(info.sampled);
   response.set_writers(info.writers);
+  response.set_dropped(info.dropped);
+  response.set_stale_updates(info.stale_updates);
   return absl::OkStatus();
 }
 
@@ -165,9 +167,31 @@ absl::Status Append(Database& database, IncomingCall& call, v1::AppendRequest& r
                         ReadRemainder(rest, std::move(first), request.payload_size(),
                                       [&](int64_t bytes) { return AllocateInTransit(database, bytes); }));
     RR_ASSIGN_OR_RETURN(const Steps steps, DecodeSteps(request, payload));
-    RR_RETURN_IF_ERROR(store->Append(request.writer_id(), request.sequence(), steps));
+    RR_ASSIGN_OR_RETURN(
+        Wait wait,
+        RequestWait(Wait::kEndless, [&call] { return call.cancelled(); }, NoticesTo<v1::AppendResponse>(call)));
+    RR_RETURN_IF_ERROR(store->Append(request.writer_id(), request.sequence(), steps, wait));
     response.set_sequence(request.sequence());
   }
+  return call.Write(&response, {});
+}
+
+absl::Status CheckAppend(Database& database, const v1::CheckAppendRequest& request,
+                         v1::CheckAppendResponse& /*unused*/) {
+  RR_ASSIGN_OR_RETURN(const auto store, database.Find(request.table()));
+  const auto* flags = reinterpret_cast<const uint8_t*>(request.flags().data());
+  return store->CheckAppend(
+      {SpanOf(request.envs()), SpanOf(request.lengths()), Array::Of(flags, {std::ssize(request.flags())}), {}});
+}
+
+absl::Status Update(Database& database, IncomingCall& call, v1::UpdateRequest& request, Payload first) {
+  RR_ASSIGN_OR_RETURN(const auto store, database.Find(request.table()));
+  const auto allocate = [&](int64_t bytes) { return AllocateInTransit(database, bytes); };
+  RR_ASSIGN_OR_RETURN(const WholePayload payload,
+                      ReadRemainder(call, std::move(first), request.payload_size(), allocate));
+  RR_ASSIGN_OR_RETURN(const SliceUpdate update, DecodeUpdate(request, payload));
+  RR_RETURN_IF_ERROR(store->Apply(update, allocate));
+  const v1::UpdateResponse response;
   return call.Write(&response, {});
 }
 
@@ -256,9 +280,11 @@ constexpr auto kMethods = std::to_array<Method>({
     {"GetTable", Unary<v1::GetTableRequest, v1::GetTableResponse, GetTable>},
     {"OpenWriter", Unary<v1::OpenWriterRequest, v1::OpenWriterResponse, OpenWriter>},
     {"Append", EachRequest<v1::AppendRequest, Append>},
+    {"CheckAppend", Unary<v1::CheckAppendRequest, v1::CheckAppendResponse, CheckAppend>},
     {"CloseWriter", Unary<v1::CloseWriterRequest, v1::CloseWriterResponse, CloseWriter>},
     {"Sample", Sample},
     {"StreamSample", EachRequest<v1::StreamSampleRequest, StreamSample>},
+    {"Update", EachRequest<v1::UpdateRequest, Update>},
     {"Publish", Publish},
     {"Fetch", Fetch},
 });

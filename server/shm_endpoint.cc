@@ -36,8 +36,8 @@ std::string NewSocketPath() { return fmt::format("/tmp/replayring-{:016x}.sock",
 void SweepSockets() {
   constexpr int kLeastAgeSeconds = 60;
   glob_t found{};
-  glob("/tmp/replayring-????????????????.sock", GLOB_NOSORT, nullptr,
-       &found);  // NOLINT(concurrency-mt-unsafe): no "~".
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): only its expansion of "~" is unsafe.
+  glob("/tmp/replayring-????????????????.sock", GLOB_NOSORT, nullptr, &found);
   for (const char* path : std::span(found.gl_pathv, found.gl_pathc)) {
     struct stat info{};
     if (lstat(path, &info) == 0 && info.st_uid == geteuid() && time(nullptr) - info.st_mtime > kLeastAgeSeconds &&

@@ -22,30 +22,43 @@ class ShmSession {
 
     response_.Clear();
     FileDescriptor file;
-    if (const absl::StatusOr<BatchData> batch = Gather(request_.query()); batch.ok()) {
-      ShmSlots::Delivery delivery = slots_.Deliver();
-      EncodeSharedBatch(*batch, delivery.start, response_);
-      response_.set_slot(delivery.slot);
-      response_.set_lent(delivery.lent);
-      if (delivery.file.valid()) response_.set_slot_bytes(delivery.bytes);
-      file = std::move(delivery.file);
-    } else {
-      response_.set_code(static_cast<int>(batch.status().code()));
-      response_.set_error(Message(batch.status()));
-    }
+    const absl::Status status = Answer(file);
+    response_.set_code(static_cast<int>(status.code()));
+    response_.set_error(Message(status));
     for (const uint64_t slot : slots_.Trim()) response_.add_dropped(slot);
     return socket_.Write(response_, file);
   }
 
  private:
-  absl::StatusOr<BatchData> Gather(const v1::Query& message) try {
+  absl::Status Answer(FileDescriptor& file) try {
+    if (request_.has_update()) return ApplyUpdate(request_.update());
+    RR_ASSIGN_OR_RETURN(const BatchData batch, Gather(request_.query()));
+    ShmSlots::Delivery delivery = slots_.Deliver();
+    EncodeSharedBatch(batch, delivery.start, response_);
+    response_.set_slot(delivery.slot);
+    response_.set_lent(delivery.lent);
+    if (delivery.file.valid()) response_.set_slot_bytes(delivery.bytes);
+    file = std::move(delivery.file);
+    return absl::OkStatus();
+  } catch (const std::bad_alloc&) {
+    return ResourceExhausted("the server ran out of memory");
+  }
+
+  absl::Status ApplyUpdate(const v1::UpdateRequest& message) {
+    WholePayload payload{nullptr, std::ssize(message.payload())};
+    RR_ASSIGN_OR_RETURN(payload.buffer, database_.pool().Acquire(payload.size));  // For its alignment.
+    message.payload().copy(reinterpret_cast<char*>(payload.buffer.get()), payload.size);
+    RR_ASSIGN_OR_RETURN(const SliceUpdate update, DecodeUpdate(message, payload));
+    RR_ASSIGN_OR_RETURN(const auto store, database_.Find(update.table));
+    return store->Apply(update, database_.pool().allocator());
+  }
+
+  absl::StatusOr<BatchData> Gather(const v1::Query& message) {
     const auto notify = [this](const std::string& reason) { SendNotice(reason, 0); };
     RR_ASSIGN_OR_RETURN(Wait wait, RequestWait(TimeoutOf(message), [this] { return socket_.HungUp(); }, notify));
     RR_ASSIGN_OR_RETURN(const Query query, DecodeQuery(message));
     RR_ASSIGN_OR_RETURN(const auto store, database_.Find(query.table));
     return store->Sample(query, {}, [this](int64_t bytes) { return Allocate(bytes); }, wait);
-  } catch (const std::bad_alloc&) {
-    return ResourceExhausted("the server ran out of memory");
   }
 
   absl::StatusOr<Buffer> Allocate(int64_t bytes) {

@@ -14,7 +14,6 @@ from pathlib import Path
 class Environment:
     name: str
     requirements: tuple[str, ...]
-    sees_project_packages: bool = False
 
     def python(self) -> Path:
         """Its interpreter. Raises `CalledProcessError` if pip fails."""
@@ -28,9 +27,7 @@ class Environment:
         if not (folder / ".complete").exists():
             print(f"Installing {' '.join(self.requirements)} into {folder}", flush=True)
             # A copy of conda's interpreter, unlike a link to it, would not find the libraries beside it.
-            venv.create(
-                folder, system_site_packages=self.sees_project_packages, clear=True, with_pip=True, symlinks=True
-            )
+            venv.create(folder, clear=True, with_pip=True, symlinks=True)
             subprocess.run([python, "-m", "pip", "install", "--quiet", *self.requirements], check=True)
             (folder / ".complete").touch()
         return python
@@ -43,10 +40,8 @@ class Environment:
 
 
 PROJECT = Environment("project", ())
-# PyPI's torch comes with gigabytes of CUDA libraries, so these use the project's CPU build, as plain indexing does.
-TORCH = Environment(
-    "torch", ("torchrl==0.15.0", "tensordict==0.15.7", "stable-baselines3==2.9.2"), sees_project_packages=True
-)
+# TorchRL's priority trees load only beside the torch that its wheel was built with.
+TORCH = Environment("torch", ("torch==2.16.0", "torchrl==0.15.0", "tensordict==0.15.7", "stable-baselines3==2.9.2"))
 FLASHBAX = Environment("flashbax", ("flashbax==0.1.3", "jax==0.10.2"))
 CPPRB = Environment("cpprb", ("cpprb==11.0.0", "numpy==2.4.6"))
 REVERB = Environment("reverb", ("dm-reverb==0.14.0", "tensorflow-cpu==2.15.1", "numpy==1.26.4"))

@@ -1,18 +1,28 @@
 """The comparisons, and their targets."""
 
+import math
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from contest import Contest, Run, Turn
-from peers import COPY, CPPRB, FLASHBAX, NUMPY, REPLAYRING, REVERB, SB3, SOCKET, TORCH, TORCHRL
+from peers import COPY, CPPRB, FLASHBAX, NUMPY, REPLAYRING, REVERB, SB3, SOCKET, TORCH, TORCHRL, Peer
 from processes import Process
-from results import Figure
+from results import Case, Figure
+from workloads import FRAMES
 
 _OURS = REPLAYRING.label
 _TIMES_FASTER_THAN_TORCH = {"scalar": 5.0, "vector": 2.0, "transition": 2.5, "pixels": 8.0}
 _SAMPLED = tuple(_TIMES_FASTER_THAN_TORCH)
 _WRITERS_CPU = 0.2  # Cores.
+
+
+def _compare_with_fastest(case: Case, rivals: Collection[Peer], target: float) -> None:
+    timed = [peer.label for peer in rivals if peer.label in case.figures]
+    fastest = min(timed, key=lambda label: case.figures[label].value, default="none")
+    ratio = case.compare(fastest, _OURS, target, what=f"fastest peer ({fastest}) / {_OURS}")
+    if len(timed) < len(rivals) and ratio.verdict == "met":
+        ratio.verdict = "incomplete"
 
 
 def sample(run: Run) -> None:
@@ -43,11 +53,7 @@ def sample(run: Run) -> None:
             contest.record_times()
 
             case.compare(TORCH.label, _OURS, _TIMES_FASTER_THAN_TORCH[workload])
-            timed = [peer.label for peer in rivals if peer.label in case.figures]
-            fastest = min(timed, key=lambda label: case.figures[label].value, default="none")
-            ratio = case.compare(fastest, _OURS, 1.5, what=f"fastest peer ({fastest}) / {_OURS}")
-            if len(timed) < len(rivals) and ratio.verdict == "met":
-                ratio.verdict = "incomplete"
+            _compare_with_fastest(case, rivals, 1.5)
             case.compare(_OURS, COPY.label)
             case.compare(spinning, _OURS)
 
@@ -61,6 +67,30 @@ def appending(run: Run) -> None:
             contest.play(0.2)
             contest.record_times()
             contest.case.compare(TORCHRL.label, _OURS, 20)
+
+
+def prioritized(run: Run) -> None:
+    """A prioritized draw of transitions from a million steps, and the update of their priorities."""
+    with run.contest("prioritized", "prioritized") as contest:
+        contest.enter(REPLAYRING, "replayring.Prioritized", transport=run.transport)
+        rivals = (TORCHRL, FLASHBAX, CPPRB)
+        for peer in rivals:
+            contest.enter(peer, f"{peer.name}.Prioritized")
+        contest.play(0.2)
+        contest.record_times()
+        _compare_with_fastest(contest.case, rivals, 3)
+
+
+def stacked(run: Run) -> None:
+    """Transitions of 3 steps with stacked frames, against a flat copy of as many bytes."""
+    with run.contest("stacked", "stacked") as contest:
+        workload = contest.workload
+        row_bytes = workload.step_bytes + (FRAMES - 1) * math.prod(workload.fields[0].shape)
+        contest.enter(REPLAYRING, "replayring.StackedTransitions", transport=run.transport)
+        contest.enter(COPY, "torch.FlatCopy", batch_bytes=2 * workload.batch_size * row_bytes)
+        contest.play(0.2)
+        contest.record_times()
+        contest.case.compare(_OURS, COPY.label, 2, at_most=True)
 
 
 def stream(run: Run) -> None:
@@ -162,5 +192,6 @@ def latency(run: Run) -> None:
 
 
 SECTIONS: dict[str, Callable[[Run], None]] = {
-    section.__name__: section for section in (sample, appending, stream, reverb, append, ingest, latency)
+    section.__name__: section
+    for section in (sample, appending, prioritized, stacked, stream, reverb, append, ingest, latency)
 }

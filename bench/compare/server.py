@@ -8,7 +8,7 @@ import replayring as rr
 
 import steps
 from processes import Process, running
-from workloads import TABLE, THREADS, Workload
+from workloads import ALPHA, TABLE, THREADS, Workload
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,10 @@ class Server:
 def _fill(address: str, workload: Workload) -> None:
     fields = {field.name: rr.Field(field.dtype, field.shape) for field in workload.fields}
     with rr.connect(address, transport="grpc", timeout=60) as client:
-        client.create_table(rr.Table(TABLE, fields=fields, num_envs=workload.num_envs, capacity=workload.capacity))
+        samplers = {"per": rr.Prioritized(n_step=1, alpha=ALPHA)} if workload.prioritized else {}
+        client.create_table(
+            rr.Table(TABLE, fields=fields, num_envs=workload.num_envs, capacity=workload.capacity, samplers=samplers)
+        )
         with client.writer(TABLE, envs=workload.num_envs) as writer:
             for start, count in steps.chunks(workload):
                 writer.extend(steps.block(workload, start, count), is_last=steps.block_ends(workload, start, count))

@@ -88,6 +88,31 @@ class Sampler(Contender):
         return time_calls(self.sample, seconds)
 
 
+class PrioritizedSampler(Sampler):
+    """Times a prioritized draw of transitions, with importance weights, and the update of their priorities."""
+
+    def __init__(self, workload: Workload) -> None:
+        self.workload = workload
+        draws = np.random.default_rng(0).uniform(0.1, 2, (64, workload.batch_size))
+        self._priorities = itertools.cycle([self.convert(row.astype(np.float32)) for row in draws])
+
+    def convert(self, priorities: steps.Array) -> Any:
+        """To the library's own array type."""
+        return priorities
+
+    @abstractmethod
+    def draw_and_update(self, priorities: Any) -> Any: ...
+
+    def sample(self) -> Any:
+        return self.draw_and_update(next(self._priorities))
+
+    def check(self) -> None:
+        super().check()
+        huge = self.convert(np.full(self.workload.batch_size, 1e8, np.float32))
+        favoured = self.check_batch(self.draw_and_update(huge))
+        steps.require(np.isin(self.check_batch(self.sample()), favoured).mean() > 0.9, "an update had no effect")
+
+
 class Appender(Contender):
     """Times one call that appends a step of every environment to full rings, from inputs that already exist."""
 

@@ -8,6 +8,9 @@ import numpy as np
 EPISODE_LENGTH = 1000
 THREADS = 2
 TABLE = "replay"
+ALPHA = 0.6
+BETA = 0.4
+FRAMES = 4
 # Every workload has this float32 field, whose bits say which step of which environment a row is.
 TAG = "reward"
 
@@ -27,6 +30,7 @@ class Workload:
     fields: tuple[Field, ...]
     batch_size: int
     length: int
+    prioritized: bool = False
 
     @property
     def step_bytes(self) -> int:
@@ -53,6 +57,8 @@ _WORKLOADS = (
     Workload("vector", 64, 65_536, _VECTOR, 256, 64),
     Workload("transition", 64, 65_536, _VECTOR, 1024, 2),
     Workload("pixels", 16, 16_384, _PIXELS, 64, 80),
+    Workload("prioritized", 64, 16_384, _VECTOR, 1024, 2, prioritized=True),
+    Workload("stacked", 16, 16_384, _PIXELS, 256, 4),  # Transitions of 3 steps.
     Workload("ingest", 4096, 1024, _VECTOR, 256, 64),  # The request is that of the learner beside the writer.
 )
 

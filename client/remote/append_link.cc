@@ -47,12 +47,25 @@ absl::Status AppendLink::Send(uint64_t sequence, const Steps* steps, Wait& wait)
   return WriteInParts(*stream_, request, payload);
 }
 
-absl::StatusOr<uint64_t> AppendLink::Receive(Wait& wait) {
+absl::StatusOr<uint64_t> AppendLink::Receive(Wait& wait, absl::FunctionRef<void(const std::string&)> on_notice) {
   v1::AppendResponse response;
   Payload unused;
   stream_->Bind(wait);
-  RR_RETURN_IF_ERROR(stream_->Read(&response, unused));
-  return response.sequence();
+  for (;;) {
+    RR_RETURN_IF_ERROR(stream_->Read(&response, unused));
+    if (response.waiting().empty()) return response.sequence();
+    on_notice(response.waiting());
+  }
+}
+
+absl::Status AppendLink::Check(const Steps& outline, Wait& wait) const {
+  v1::CheckAppendRequest request;
+  v1::CheckAppendResponse response;
+  request.set_table(table_.name);
+  request.mutable_envs()->Add(outline.envs.begin(), outline.envs.end());
+  request.mutable_lengths()->Add(outline.lengths.begin(), outline.lengths.end());
+  request.mutable_flags()->assign(reinterpret_cast<const char*>(outline.flags.bytes()), outline.rows());
+  return channel_->Persist(wait, [&] { return channel_->Unary("CheckAppend", request, response, wait); });
 }
 
 absl::StatusOr<AppendLink::Resumed> AppendLink::Resume(Wait& wait) {

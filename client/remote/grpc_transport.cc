@@ -65,7 +65,8 @@ absl::StatusOr<TableInfo> GrpcTransport::Info(std::string_view table, Wait& wait
   v1::GetTableResponse response;
   RR_RETURN_IF_ERROR(Call("GetTable", RequestOn<v1::GetTableRequest>(table), response, wait));
   RR_ASSIGN_OR_RETURN(Table decoded, DecodeTable(response.table()));
-  return TableInfo{std::move(decoded), response.steps(), response.appended(), response.sampled(), response.writers()};
+  return TableInfo{std::move(decoded), response.steps(),   response.appended(),     response.sampled(),
+                   response.writers(), response.dropped(), response.stale_updates()};
 }
 
 absl::StatusOr<std::unique_ptr<StepSink>> GrpcTransport::OpenWriter(std::string_view table, LeaseRequest request,
@@ -75,30 +76,47 @@ absl::StatusOr<std::unique_ptr<StepSink>> GrpcTransport::OpenWriter(std::string_
 }
 
 absl::StatusOr<BatchData> GrpcTransport::Sample(const Query& query, const Arrays& /*out*/, Wait& wait) {
-  // An idle stream may have died long ago, so its loss says nothing of the server now.
-  while (std::unique_ptr<OutgoingCall> stream = idle_streams_.Take()) {
-    absl::StatusOr<BatchData> batch = SampleOn(std::move(stream), query, wait);
-    if (!absl::IsUnavailable(batch.status()) || wait.over()) return batch;
-  }
-  absl::StatusOr<BatchData> batch;
-  RR_RETURN_IF_ERROR(channel_->Persist(wait, [&] {
-    batch = SampleOn(channel_->Start("StreamSample", wait), query, wait);
-    return batch.status();
-  }));
-  return batch;
-}
-
-absl::StatusOr<BatchData> GrpcTransport::SampleOn(std::unique_ptr<OutgoingCall> stream, const Query& query,
-                                                  Wait& wait) {
   v1::StreamSampleRequest request;
   v1::StreamSampleResponse response;
+  WholePayload payload;
   EncodeQuery(query, *request.mutable_query());
-  request.mutable_query()->set_timeout_seconds(wait.remaining_seconds());
-  stream->Bind(wait);
-  RR_RETURN_IF_ERROR(stream->Write(&request, {}));
-  RR_ASSIGN_OR_RETURN(const WholePayload payload, ReadAnswer(*stream, response, *pool_));
-  idle_streams_.Put(std::move(stream));
+  RR_RETURN_IF_ERROR(
+      UseConnection(*channel_, idle_streams_, wait, [&](std::unique_ptr<OutgoingCall> stream) -> absl::Status {
+        if (stream == nullptr) stream = channel_->Start("StreamSample", wait);
+        stream->Bind(wait);
+        request.mutable_query()->set_timeout_seconds(wait.remaining_seconds());
+        RR_RETURN_IF_ERROR(stream->Write(&request, {}));
+        RR_ASSIGN_OR_RETURN(payload, ReadAnswer(*stream, response, *pool_));
+        idle_streams_.Put(std::move(stream));
+        return absl::OkStatus();
+      }));
   return DecodeBatch(response.batch(), payload, query);
+}
+
+absl::Status GrpcTransport::Update(const SliceUpdate& update, Wait& wait) {
+  v1::UpdateRequest request;
+  Payload payload;
+  RR_RETURN_IF_ERROR(EncodeUpdate(update, pool_->allocator(), request, payload));
+  std::unique_ptr<Sender> sender = idle_senders_.Take();
+  if (sender == nullptr) sender = std::make_unique<Sender>();
+  request.set_sender_id(sender->id);
+  request.set_sequence(++sender->sequence);
+  absl::Status status = SendUpdate(request, payload, wait);
+  idle_senders_.Put(std::move(sender));
+  return status;
+}
+
+absl::Status GrpcTransport::SendUpdate(v1::UpdateRequest& request, const Payload& payload, Wait& wait) {
+  return UseConnection(*channel_, idle_updates_, wait, [&](std::unique_ptr<OutgoingCall> stream) -> absl::Status {
+    if (stream == nullptr) stream = channel_->Start("Update", wait);
+    stream->Bind(wait);
+    v1::UpdateResponse response;
+    Payload unused;
+    RR_RETURN_IF_ERROR(WriteInParts(*stream, request, payload));
+    RR_RETURN_IF_ERROR(stream->Read(&response, unused));
+    idle_updates_.Put(std::move(stream));
+    return absl::OkStatus();
+  });
 }
 
 absl::StatusOr<int64_t> GrpcTransport::Publish(std::string_view name, const Arrays& arrays, Wait& wait) {

@@ -7,6 +7,8 @@
 #include "client/remote/idle_list.h"
 #include "client/transport.h"
 #include "core/buffer_pool.h"
+#include "core/random.h"
+#include "replayring/v1/replay.pb.h"
 
 namespace replayring {
 
@@ -27,20 +29,29 @@ class GrpcTransport : public Transport {
   absl::StatusOr<std::unique_ptr<StepSink>> OpenWriter(std::string_view table, LeaseRequest request,
                                                        Wait& wait) override;
   absl::StatusOr<BatchData> Sample(const Query& query, const Arrays& out, Wait& wait) override;
+  absl::Status Update(const SliceUpdate& update, Wait& wait) final;
   absl::StatusOr<int64_t> Publish(std::string_view name, const Arrays& arrays, Wait& wait) override;
   absl::StatusOr<WeightSet> Fetch(std::string_view name, int64_t newer_than, Wait& wait) override;
 
  protected:
+  virtual absl::Status SendUpdate(v1::UpdateRequest& request, const Payload& payload, Wait& wait);
   Channel& channel() const { return *channel_; }
   BufferPool& pool() const { return *pool_; }
 
  private:
+  // Each thread that updates at one time has its own, so that its numbers arrive in order.
+  struct Sender {
+    uint64_t id = RandomId();
+    uint64_t sequence = 0;
+  };
+
   absl::Status Call(std::string_view method, const Header& request, Header& response, Wait& wait);
-  absl::StatusOr<BatchData> SampleOn(std::unique_ptr<OutgoingCall> stream, const Query& query, Wait& wait);
 
   const std::shared_ptr<Channel> channel_;
   const std::shared_ptr<BufferPool> pool_ = BufferPool::Create();
   IdleList<OutgoingCall> idle_streams_;  // Of StreamSample.
+  IdleList<OutgoingCall> idle_updates_;
+  IdleList<Sender> idle_senders_;
 };
 
 }  // namespace replayring

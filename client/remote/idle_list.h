@@ -3,6 +3,7 @@
 #include <memory>
 #include <vector>
 
+#include "client/remote/channel.h"
 #include "core/mutex.h"
 
 namespace replayring {
@@ -38,5 +39,16 @@ class IdleList {
   Mutex mutex_;
   std::vector<Idle> idle_ ABSL_GUARDED_BY(mutex_);
 };
+
+// Calls `use` with an idle connection, or with null for it to open one, until the server is reached or `wait` ends.
+template <typename T, typename Use>
+absl::Status UseConnection(const Channel& channel, IdleList<T>& idle, Wait& wait, Use use) {
+  // An idle one may have died long ago, so its loss says nothing of the server now.
+  while (std::unique_ptr<T> connection = idle.Take()) {
+    absl::Status status = use(std::move(connection));
+    if (!absl::IsUnavailable(status) || wait.over()) return status;
+  }
+  return channel.Persist(wait, [&] { return use(nullptr); });
+}
 
 }  // namespace replayring

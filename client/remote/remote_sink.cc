@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/samplers/settings.h"
 #include "core/schema.h"
 #include "core/sizes.h"
 #include "core/status.h"
@@ -18,6 +19,8 @@ constexpr int64_t kMostBufferedBytes = int64_t{32} << 20;
 constexpr auto kLinger = std::chrono::milliseconds(2);
 // Chunks sent before an answer is read. They keep a link with some latency busy.
 constexpr size_t kMostInFlight = 16;
+// For each environment, where the table paces its writers. More would let an actor run ahead on an old policy.
+constexpr int64_t kMostPacedSteps = 16;
 constexpr double kHeartbeatsPerLease = 4;
 // How long Close waits for the lease to be released, after a flush that worked.
 constexpr double kReleaseSeconds = 1;
@@ -28,10 +31,12 @@ RemoteSink::RemoteSink(std::unique_ptr<AppendLink> link, std::shared_ptr<BufferP
     : link_(std::move(link)),
       pool_(std::move(pool)),
       row_bytes_(RowBytes(table()) + int64_t{sizeof(StepFlag) + 2 * sizeof(int32_t)}),  // At worst a run for each row.
+      paced_(PacesWriters(table())),
       sender_([this] { RunSender(); }) {}
 
 absl::Status RemoteSink::Append(const StepInput& input, Wait& wait) {
-  const int64_t capacity = std::max(input.rows(), kChunkBytes / row_bytes_);
+  if (MayOverwriteOwnSlices(table(), input.length())) RR_RETURN_IF_ERROR(CheckWithServer(input, wait));
+  const int64_t capacity = paced_ ? input.rows() : std::max(input.rows(), kChunkBytes / row_bytes_);
   const int64_t bytes = SizeProduct(capacity, row_bytes_);
   const MutexLock lock(mutex_);
   for (;;) {
@@ -43,7 +48,7 @@ absl::Status RemoteSink::Append(const StepInput& input, Wait& wait) {
         RR_RETURN_IF_ERROR(input.CopyTo(chunks_.back().steps));
         break;
       }
-      if (chunks_.empty() || buffered_bytes_ + bytes <= kMostBufferedBytes) {
+      if (HasRoom(input.rows(), bytes)) {
         RR_ASSIGN_OR_RETURN(StepBuffer steps, StepBuffer::Create(table(), capacity, *pool_));
         RR_RETURN_IF_ERROR(input.CopyTo(steps));
         const bool full = steps.room() < input.rows();
@@ -58,6 +63,22 @@ absl::Status RemoteSink::Append(const StepInput& input, Wait& wait) {
   }
   rows_taken_ += input.rows();
   return absl::OkStatus();
+}
+
+// A refusal must reach the call that caused it, and so has to come before the steps are buffered.
+absl::Status RemoteSink::CheckWithServer(const StepInput& input, Wait& wait) {
+  {
+    const MutexLock lock(mutex_);
+    RR_RETURN_IF_ERROR(AwaitAcknowledged(wait));
+    RR_RETURN_IF_ERROR(TakeProblem());
+  }
+  return link_->Check(input.Outline(), wait);
+}
+
+bool RemoteSink::HasRoom(int64_t rows, int64_t bytes) const {
+  if (chunks_.empty()) return true;
+  if (paced_ && rows_taken_ - rows_acknowledged_ + rows > kMostPacedSteps * std::ssize(envs())) return false;
+  return buffered_bytes_ + bytes <= kMostBufferedBytes;
 }
 
 absl::Status RemoteSink::Flush(Wait& wait) {
@@ -117,6 +138,7 @@ absl::Status RemoteSink::WithUnsent(const absl::Status& status) const {
 absl::Status RemoteSink::AwaitSender(Wait& wait) {
   return wait.Block(mutex_, progress_, [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
     if (lost_since_) return lost_;
+    if (!held_.empty()) return Obstacle{held_};
     if (chunks_.empty()) return Obstacle{fmt::format("the server at {} has not answered", link_->channel().address())};
     return Obstacle{fmt::format("{}: the server at {} has not yet taken the writer's {}", Label(table()),
                                 link_->channel().address(), Count(rows_taken_ - rows_acknowledged_, "buffered step"))};
@@ -164,6 +186,11 @@ void RemoteSink::RunSender() {
 // Sends on one stream until that breaks, or the sink stops.
 absl::Status RemoteSink::Pump(Wait& wait) {
   const Clock::duration heartbeat = ToDuration(link_->lease_timeout() / kHeartbeatsPerLease);
+  const auto note_hold = [this](const std::string& reason) {
+    const MutexLock lock(mutex_);
+    held_ = reason;
+    lost_since_.reset();
+  };
   size_t in_flight = 0;
   for (;;) {
     const Clock::time_point heartbeat_due = Clock::now() + heartbeat;
@@ -184,7 +211,7 @@ absl::Status RemoteSink::Pump(Wait& wait) {
       continue;
     }
     if (task == Task::kHeartbeat) RR_RETURN_IF_ERROR(link_->Send(0, nullptr, wait));
-    RR_ASSIGN_OR_RETURN(const uint64_t stored, link_->Receive(wait));
+    RR_ASSIGN_OR_RETURN(const uint64_t stored, link_->Receive(wait, note_hold));
     if (task == Task::kReceive) --in_flight;
     const MutexLock lock(mutex_);
     Acknowledge(stored);
@@ -237,6 +264,7 @@ void RemoteSink::Acknowledge(uint64_t sequence) {
     chunks_.pop_front();
   }
   ++answers_;
+  held_.clear();
   lost_since_.reset();
   progress_.NotifyAll();
 }

@@ -41,6 +41,8 @@ class RemoteSink final : public StepSink {
   enum class Task : uint8_t { kSend, kReceive, kHeartbeat, kStop };
 
   // The callers' side.
+  absl::Status CheckWithServer(const StepInput& input, Wait& wait);
+  bool HasRoom(int64_t rows, int64_t bytes) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status TakeProblem() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status AwaitSender(Wait& wait) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status AwaitAcknowledged(Wait& wait) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -58,6 +60,8 @@ class RemoteSink final : public StepSink {
   const std::unique_ptr<AppendLink> link_;  // The sender's, until it has stopped.
   const std::shared_ptr<BufferPool> pool_;
   const int64_t row_bytes_;
+  // A limiter or a queue lets calls in one by one, so each is then a chunk of its own, and few are buffered.
+  const bool paced_;
 
   Mutex mutex_;
   CondVar progress_;  // For callers.
@@ -77,6 +81,7 @@ class RemoteSink final : public StepSink {
   int64_t rows_lost_ ABSL_GUARDED_BY(mutex_) = 0;        // In restarts, and not yet reported.
   std::optional<Clock::time_point> lost_since_ ABSL_GUARDED_BY(mutex_);
   Obstacle lost_ ABSL_GUARDED_BY(mutex_);
+  std::string held_ ABSL_GUARDED_BY(mutex_);      // Why the server holds the oldest chunk back, if it has said.
   absl::Status failure_ ABSL_GUARDED_BY(mutex_);  // Why the sender has ended.
   bool closing_ ABSL_GUARDED_BY(mutex_) = false;
   std::atomic<bool> stopping_ = false;

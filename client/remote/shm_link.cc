@@ -61,26 +61,41 @@ absl::Status ShmLink::OnTick() {
 
 absl::StatusOr<BatchData> ShmLink::Sample(const Query& query, BufferPool& pool, Wait& wait) {
   Bind(wait);
-  request_.mutable_query()->Clear();
+  request_.Clear();
   EncodeQuery(query, *request_.mutable_query());
   request_.mutable_query()->set_timeout_seconds(wait.remaining_seconds());
-  returns_->MoveTo(request_);
+  RR_ASSIGN_OR_RETURN(const WholePayload payload, Exchange(&pool));
+  return DecodeSharedBatch(response_, payload, query);
+}
 
+absl::Status ShmLink::Update(const v1::UpdateRequest& update, const Payload& payload, Wait& wait) {
+  Bind(wait);
+  request_.Clear();
+  *request_.mutable_update() = update;
+  std::string& bytes = *request_.mutable_update()->mutable_payload();
+  bytes.resize(payload.size());
+  payload.CopyTo(reinterpret_cast<std::byte*>(bytes.data()));
+  return Exchange(nullptr).status();
+}
+
+// With a pool, the answer is a batch.
+absl::StatusOr<WholePayload> ShmLink::Exchange(BufferPool* pool) {
+  returns_->MoveTo(request_);
   usable_ = false;
-  RR_RETURN_IF_ERROR(Exchange());
+  RR_RETURN_IF_ERROR(socket_.Write(request_));
+  RR_RETURN_IF_ERROR(AwaitResponse());
   const absl::Status status = ServerError(response_.code(), response_.error(), address_);
   WholePayload payload;
-  if (status.ok()) {
-    RR_ASSIGN_OR_RETURN(payload, TakeSlot(pool));
+  if (status.ok() && pool != nullptr) {
+    RR_ASSIGN_OR_RETURN(payload, TakeSlot(*pool));
   }
   for (const uint64_t slot : response_.dropped()) slots_.erase(slot);
   usable_ = !absl::IsUnavailable(status);
   RR_RETURN_IF_ERROR(status);
-  return DecodeSharedBatch(response_, payload, query);
+  return payload;
 }
 
-absl::Status ShmLink::Exchange() {
-  RR_RETURN_IF_ERROR(socket_.Write(request_));
+absl::Status ShmLink::AwaitResponse() {
   for (;;) {
     RR_RETURN_IF_ERROR(socket_.Read(response_));
     if (response_.waiting().empty()) return absl::OkStatus();

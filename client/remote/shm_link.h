@@ -25,6 +25,7 @@ class ShmLink {
 
   // A batch that the link may not keep in its slot is copied into `pool`.
   absl::StatusOr<BatchData> Sample(const Query& query, BufferPool& pool, Wait& wait);
+  absl::Status Update(const v1::UpdateRequest& update, const Payload& payload, Wait& wait);
   // Whether another request can follow the last.
   bool usable() const { return usable_; }
 
@@ -34,7 +35,8 @@ class ShmLink {
   ShmLink(FileDescriptor socket, std::string address);
   void Bind(Wait& wait);
   absl::Status OnTick();
-  absl::Status Exchange();
+  absl::StatusOr<WholePayload> Exchange(BufferPool* pool);
+  absl::Status AwaitResponse();
   absl::StatusOr<WholePayload> TakeSlot(BufferPool& pool);
 
   const std::string address_;

@@ -33,30 +33,34 @@ absl::StatusOr<std::unique_ptr<ShmLink>> ShmTransport::OpenLink(Wait& wait) {
   return nullptr;
 }
 
-absl::StatusOr<BatchData> ShmTransport::Sample(const Query& query, const Arrays& out, Wait& wait) {
-  // An idle link may have died long ago, so its loss says nothing of the server now.
-  while (std::unique_ptr<ShmLink> link = idle_links_.Take()) {
-    absl::StatusOr<BatchData> batch = SampleOn(std::move(link), query, wait);
-    if (!absl::IsUnavailable(batch.status()) || wait.over()) return batch;
-  }
-  absl::StatusOr<BatchData> batch;
-  RR_RETURN_IF_ERROR(channel().Persist(wait, [&]() -> absl::Status {
-    std::unique_ptr<ShmLink> link;
-    if (!given_up_) {
+absl::Status ShmTransport::UseLink(Wait& wait, absl::FunctionRef<absl::Status(ShmLink&)> use,
+                                   absl::FunctionRef<absl::Status()> over_grpc) {
+  return UseConnection(channel(), idle_links_, wait, [&](std::unique_ptr<ShmLink> link) -> absl::Status {
+    if (link == nullptr && !given_up_) {
       RR_ASSIGN_OR_RETURN(link, OpenLink(wait));
       if (link == nullptr)
         LogWarning("the server at " + channel().address() + " no longer shares memory; batches now come over gRPC");
     }
-    batch = link != nullptr ? SampleOn(std::move(link), query, wait) : GrpcTransport::Sample(query, out, wait);
-    return batch.status();
-  }));
+    if (link == nullptr) return over_grpc();
+    absl::Status status = use(*link);
+    if (link->usable()) idle_links_.Put(std::move(link));
+    return status;
+  });
+}
+
+absl::StatusOr<BatchData> ShmTransport::Sample(const Query& query, const Arrays& out, Wait& wait) {
+  absl::StatusOr<BatchData> batch;
+  RR_RETURN_IF_ERROR(UseLink(
+      wait, [&](ShmLink& link) { return (batch = link.Sample(query, pool(), wait)).status(); },
+      [&] { return (batch = GrpcTransport::Sample(query, out, wait)).status(); }));
   return batch;
 }
 
-absl::StatusOr<BatchData> ShmTransport::SampleOn(std::unique_ptr<ShmLink> link, const Query& query, Wait& wait) {
-  absl::StatusOr<BatchData> batch = link->Sample(query, pool(), wait);
-  if (link->usable()) idle_links_.Put(std::move(link));
-  return batch;
+absl::Status ShmTransport::SendUpdate(v1::UpdateRequest& request, const Payload& payload, Wait& wait) {
+  constexpr int64_t kMostInlineBytes = int64_t{1} << 20;  // Beyond this, gRPC's fewer copies outweigh its latency.
+  const auto over_grpc = [&] { return GrpcTransport::SendUpdate(request, payload, wait); };
+  if (payload.size() > kMostInlineBytes) return over_grpc();
+  return UseLink(wait, [&](ShmLink& link) { return link.Update(request, payload, wait); }, over_grpc);
 }
 
 }  // namespace replayring

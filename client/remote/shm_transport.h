@@ -9,7 +9,7 @@
 
 namespace replayring {
 
-// Batches come through shared memory. All else goes over gRPC.
+// Batches come through shared memory, and small updates take its socket. All else goes over gRPC.
 class ShmTransport final : public GrpcTransport {
  public:
   // Where shared memory can't be had, now or after a restart of the server, that is FailedPrecondition if it is
@@ -27,7 +27,9 @@ class ShmTransport final : public GrpcTransport {
  private:
   // One attempt. Null if it has just given up on shared memory.
   absl::StatusOr<std::unique_ptr<ShmLink>> OpenLink(Wait& wait);
-  absl::StatusOr<BatchData> SampleOn(std::unique_ptr<ShmLink> link, const Query& query, Wait& wait);
+  absl::Status SendUpdate(v1::UpdateRequest& request, const Payload& payload, Wait& wait) override;
+  absl::Status UseLink(Wait& wait, absl::FunctionRef<absl::Status(ShmLink&)> use,
+                       absl::FunctionRef<absl::Status()> over_grpc);
 
   const bool required_;
   std::atomic<bool> given_up_ = false;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/kernels/executor.h"
+#include "replayring/array.h"
 
 namespace replayring {
 
@@ -27,19 +28,64 @@ struct GatherPlan {
     int64_t slice_stride;
     int64_t step_stride;
   };
+  // A copy in which each row comes after the frames - 1 before it. Where its episode has fewer, the first row is
+  // repeated, or zeros stand in.
+  struct Stack {
+    Copy copy;
+    int64_t frames;
+    bool repeat;
+  };
 
   int64_t capacity = 0;
   int64_t length = 0;
-  std::span<const int64_t> envs;
-  std::span<const int64_t> starts;
-  std::span<const int32_t> valid_rows;  // Of each slice; the rest become zeros. Empty if all rows are valid.
-  std::vector<Copy> copies;
+  std::span<const int64_t> envs = {};
+  std::span<const int64_t> starts = {};
+  std::span<const int32_t> valid_rows = {};  // Of each slice; the rest become zeros. Empty if all rows are valid.
+  std::vector<Copy> copies = {};
+  std::vector<Stack> stacks = {};
+  Column flags = {};  // Needed for stacks and transitions.
   // If given, each slice's summary is worked out here, unless it is known already. The last copy is then that of the
   // flags, and is made only for slices that have none. Needs a length of kSummarizeFrom or more.
   std::span<uint8_t> summaries = {};
   // If given, they get copies of `envs` and `starts`.
   int64_t* out_envs = nullptr;
   int64_t* out_starts = nullptr;
+};
+
+// Two gathers of length 1. The second's starts are worked out on the way: n_step on, or at the episode's last row.
+struct TransitionPlan {
+  GatherPlan now;
+  GatherPlan next;
+  int64_t* next_starts = nullptr;  // The memory of next.starts.
+
+  int64_t n_step = 0;
+  double gamma = 0;
+  Column reward = {};
+  DType reward_dtype = DType::kFloat32;
+  std::byte* out_returns = nullptr;  // float64 if the reward is, and otherwise float32.
+  float* out_discounts = nullptr;
+  int32_t* out_rows = nullptr;
+};
+
+struct ScatterPlan {
+  struct Copy {
+    const std::byte* in;  // Contiguous rows.
+    Column to;
+    DType dtype;
+  };
+  // Where runs overlap, they take effect in the order of `first_row`.
+  struct Run {
+    int64_t env;
+    int64_t step;
+    int64_t rows;
+    int64_t first_row;
+  };
+
+  int64_t capacity = 0;
+  int64_t length = 0;  // The rows of the longest run.
+  bool add = false;
+  std::vector<Run> runs = {};
+  std::vector<Copy> copies = {};
 };
 
 struct AppendPlan {
@@ -60,6 +106,9 @@ struct AppendPlan {
 };
 
 void RunGather(const GatherPlan& plan, Executor& executor);
+void RunTransitions(const TransitionPlan& plan, Executor& executor);
+// Reorders the runs.
+void RunScatter(ScatterPlan& plan, Executor& executor);
 void RunAppend(const AppendPlan& plan, Executor& executor);
 
 }  // namespace replayring

@@ -32,12 +32,18 @@ struct ClientOptions {
   std::function<bool()> interrupted = {};
 };
 
+// With a named sampler, a length, boundary or n_step that is left out is the sampler's, and one that contradicts it
+// is refused.
 struct SampleOptions {
   int64_t batch_size = 0;
-  int64_t length = 1;
-  Boundary boundary = Boundary::kEpisode;
+  std::optional<int64_t> length = {};     // Default: 1.
+  std::optional<Boundary> boundary = {};  // Default: kEpisode.
+  std::string sampler = {};               // None draws uniformly.
+  // Lets a queue give fewer slices than batch_size. With 0, the call never waits.
+  std::optional<int64_t> min_batch_size = {};
   std::vector<std::string> fields = {};  // Leaves, or groups such as "obs". None means all.
   bool time_major = false;
+  std::vector<Stack> stack = {};
   std::optional<uint64_t> seed = {};
   Arrays out = {};  // The caller's arrays, with any strides, for some or all of the fields.
   Timeout timeout = {};
@@ -47,19 +53,63 @@ struct ReadOptions {
   int64_t length = 1;
   std::vector<std::string> fields = {};
   bool time_major = false;
+  std::vector<Stack> stack = {};
   Arrays out = {};
   Timeout timeout = {};
 };
 
 struct StreamOptions {
   int64_t batch_size = 0;
-  int64_t length = 1;
-  Boundary boundary = Boundary::kEpisode;
+  std::optional<int64_t> length = {};
+  std::optional<Boundary> boundary = {};
+  std::string sampler = {};
+  std::optional<int64_t> min_batch_size = {};
   std::vector<std::string> fields = {};
   bool time_major = false;
+  std::vector<Stack> stack = {};
   std::optional<uint64_t> seed = {};
-  int64_t prefetch = 2;  // Batches drawn ahead; with 0, each is drawn when it is asked for.
+  // Batches drawn ahead; with 0, each is drawn when it is asked for. Default: 2, and for a queue 0.
+  std::optional<int64_t> prefetch = {};
   Timeout timeout = {};  // For each batch.
+};
+
+struct TransitionOptions {
+  int64_t batch_size = 0;
+  std::optional<int64_t> n_step = {};  // Default: 1.
+  double gamma = 0.99;
+  std::string reward = "reward";  // The field to sum. It is in the batch whatever `fields` says.
+  std::string sampler = {};
+  std::vector<std::string> fields = {};
+  std::vector<Stack> stack = {};
+  std::optional<uint64_t> seed = {};
+  Timeout timeout = {};
+};
+
+struct TransitionStreamOptions {
+  int64_t batch_size = 0;
+  std::optional<int64_t> n_step = {};
+  double gamma = 0.99;
+  std::string reward = "reward";
+  std::string sampler = {};
+  std::vector<std::string> fields = {};
+  std::vector<Stack> stack = {};
+  std::optional<uint64_t> seed = {};
+  std::optional<int64_t> prefetch = {};
+  Timeout timeout = {};
+};
+
+struct PriorityOptions {
+  std::string sampler = {};  // May be left out if the table has just one prioritized sampler.
+  Timeout timeout = {};
+};
+
+// What becomes of a stored value. Where slices overlap, the last one wins, or all are added in order.
+enum class Reduce : uint8_t { kReplace, kAdd };
+
+struct UpdateOptions {
+  int64_t offset = 0;  // The row of each slice that the values begin at.
+  Reduce reduce = Reduce::kReplace;
+  Timeout timeout = {};
 };
 
 // One published version of a set of arrays.
@@ -83,7 +133,7 @@ class Client {
   // Does nothing if an equal table exists; FailedPrecondition if a different one has the name.
   absl::Status CreateTable(const Table& table, Timeout timeout = {}) const;
   absl::Status DeleteTable(std::string_view table, Timeout timeout = {}) const;
-  // Empties the rings. Leases and step numbers carry on.
+  // Empties the rings and queues, and resets the limiter. Leases and step numbers carry on.
   absl::Status Clear(std::string_view table, Timeout timeout = {}) const;
   // The tables' names, sorted.
   absl::StatusOr<std::vector<std::string>> Tables(Timeout timeout = {}) const;
@@ -95,12 +145,27 @@ class Client {
   absl::StatusOr<Writer> NewWriterFor(std::string_view table, const std::vector<int64_t>& envs,
                                       Timeout timeout = {}) const;
 
-  // Draws uniformly, with replacement, from all eligible starts. Waits while there is none.
+  // Draws from a named sampler, or else uniformly, with replacement, from all eligible starts. Waits while there is
+  // none, or while the limiter says so.
   absl::StatusOr<Batch> Sample(std::string_view table, const SampleOptions& options) const;
   // The slices that begin at step starts[i] of envs[i]. NotFound if a step is overwritten or not yet written.
   absl::StatusOr<Batch> Read(std::string_view table, std::span<const int64_t> envs, std::span<const int64_t> starts,
                              const ReadOptions& options = {}) const;
   absl::StatusOr<BatchStream> Stream(std::string_view table, const StreamOptions& options) const;
+  // A transition starts at a row that is not last, and has n_step more rows of its episode, or its end, stored.
+  absl::StatusOr<Transitions> SampleTransitions(std::string_view table, const TransitionOptions& options) const;
+  absl::StatusOr<TransitionStream> StreamTransitions(std::string_view table,
+                                                     const TransitionStreamOptions& options) const;
+
+  // Both apply once and whole, and are visible to every later request. They skip, and count in
+  // TableInfo::stale_updates, an id whose steps are gone or that is from another table or server run.
+  //
+  // `priorities` are [B] or one number, finite and not negative.
+  absl::Status UpdatePriorities(std::string_view table, std::span<const SliceId> ids, const Array& priorities,
+                                const PriorityOptions& options = {}) const;
+  // `values` are [B, T', ...], and are converted like a writer's. Padded and overwritten rows are skipped.
+  absl::Status Update(std::string_view table, std::span<const SliceId> ids, const Arrays& values,
+                      const UpdateOptions& options = {}) const;
 
   // Replaces the arrays published under `name`, and returns their version, counted from 1.
   absl::StatusOr<int64_t> Publish(std::string_view name, const Arrays& arrays, Timeout timeout = {}) const;

@@ -9,24 +9,29 @@
 
 namespace replayring {
 
-// An endless sequence of batches, drawn ahead of use on a thread of its own. Thread-safe.
-class BatchStream {
- public:
-  class Impl;
-  explicit BatchStream(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
-  BatchStream(BatchStream&&) = default;
-  BatchStream& operator=(BatchStream&&) = default;
-  ~BatchStream() = default;
+class StreamImpl;
 
-  // The default timeout is the stream's. The stream survives DeadlineExceeded, Unavailable, NotFound and Cancelled, and
-  // skips no batch because of them. Any other error is final. Once closed, it returns OutOfRange.
-  absl::StatusOr<Batch> Next(Timeout timeout = {});
+// An endless sequence of batches, drawn ahead of use on threads of its own. Thread-safe.
+template <typename Item>
+class Stream {
+ public:
+  explicit Stream(std::shared_ptr<StreamImpl> impl) : impl_(std::move(impl)) {}
+  Stream(Stream&&) noexcept = default;
+  Stream& operator=(Stream&&) noexcept = default;
+  ~Stream() = default;
+
+  // The default timeout is the stream's. The stream survives errors, and skips no batch because of them: the next
+  // call tries again. Once closed, it returns OutOfRange.
+  absl::StatusOr<Item> Next(Timeout timeout = {});
 
   // Drops the prefetched batches, and ends a Next() that waits in another thread.
   void Close();
 
  private:
-  std::shared_ptr<Impl> impl_;
+  std::shared_ptr<StreamImpl> impl_;
 };
+
+using BatchStream = Stream<Batch>;
+using TransitionStream = Stream<Transitions>;
 
 }  // namespace replayring

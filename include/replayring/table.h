@@ -2,11 +2,13 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "replayring/array.h"
+#include "replayring/samplers.h"
 
 namespace replayring {
 
@@ -27,23 +29,20 @@ struct Table {
   int64_t capacity = 0;
   std::string device = "cpu";
   int64_t min_steps = 0;  // Sampling waits until the table holds this many steps.
+  std::vector<Sampler> samplers = {};
+  std::optional<SamplesPerInsert> limiter = {};
 
   absl::Status Validate() const;
 };
 
 struct TableInfo {
   Table table;
-  int64_t steps = 0;     // Stored now.
-  int64_t appended = 0;  // Steps ever appended, overwritten and cleared ones included.
-  int64_t sampled = 0;   // Slices ever drawn. Read() is not counted.
-  int64_t writers = 0;   // That hold a lease now.
-};
-
-// Which rows may start a slice.
-enum class Boundary : uint8_t {
-  kEpisode,  // All rows of the slice lie in one episode.
-  kCross,    // Any consecutive rows; the flags show where episodes change.
-  kPad,      // As kEpisode, and also any row of a finished episode: the tail is zeros, with `mask` false.
+  int64_t steps = 0;          // Stored now.
+  int64_t appended = 0;       // Steps ever appended, overwritten and cleared ones included.
+  int64_t sampled = 0;        // Slices ever drawn. Read() is not counted.
+  int64_t writers = 0;        // That hold a lease now.
+  int64_t dropped = 0;        // Slices that a queue lost to overwriting.
+  int64_t stale_updates = 0;  // Ids that an update skipped, because their steps were gone.
 };
 
 }  // namespace replayring

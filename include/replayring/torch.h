@@ -17,7 +17,7 @@ namespace replayring {
 using Tensors = std::map<std::string, at::Tensor>;
 
 // The array keeps the tensor's memory alive, but not its autograd graph. The tensor must be dense and on the CPU.
-// Use it for a flag, a mask or an `out` array.
+// Use it for a flag, a mask, a priority or an `out` array.
 absl::StatusOr<Array> FromTensor(const at::Tensor& tensor);
 absl::StatusOr<Arrays> FromTensors(const Tensors& tensors);
 
@@ -26,30 +26,51 @@ absl::StatusOr<Arrays> FromTensors(const Tensors& tensors);
 at::Tensor ToTensor(const Array& array);
 Tensors ToTensors(const Arrays& arrays);
 
-// A Batch whose arrays are tensors.
-class TensorBatch {
+// A Batch or Transitions whose arrays are tensors.
+template <typename Item>
+class TensorDrawn {
  public:
-  explicit TensorBatch(Batch batch) : batch_(std::move(batch)) {}
+  explicit TensorDrawn(Item batch) : batch_(std::move(batch)) {}
 
-  const Batch& batch() const { return batch_; }
+  const Item& batch() const { return batch_; }
   Tensors fields() const { return ToTensors(batch_.fields()); }
   at::Tensor at(std::string_view name) const { return ToTensor(batch_.at(name)); }
 
-  at::Tensor is_first() const { return ToTensor(batch_.is_first()); }
-  at::Tensor is_last() const { return ToTensor(batch_.is_last()); }
-  at::Tensor is_terminal() const { return ToTensor(batch_.is_terminal()); }
-  at::Tensor is_interrupted() const { return ToTensor(batch_.is_interrupted()); }
-  at::Tensor mask() const { return ToTensor(batch_.mask()); }
-  at::Tensor steps() const { return ToTensor(batch_.steps()); }
   at::Tensor env() const { return ToTensor(batch_.env()); }
   at::Tensor start() const { return ToTensor(batch_.start()); }
   at::Tensor probability() const { return ToTensor(batch_.probability()); }
+  absl::StatusOr<at::Tensor> Weights(double beta = 0.4, Normalize normalize = Normalize::kBatch) const {
+    const absl::StatusOr<Array> weights = batch_.Weights(beta, normalize);
+    if (!weights.ok()) return weights.status();
+    return ToTensor(*weights);
+  }
+  std::span<const SliceId> ids() const { return batch_.ids(); }
 
  private:
-  Batch batch_;
+  Item batch_;
 };
 
-// The calls of Writer, Client and BatchStream, with tensors.
+class TensorBatch : public TensorDrawn<Batch> {
+ public:
+  using TensorDrawn::TensorDrawn;
+
+  at::Tensor is_first() const { return ToTensor(batch().is_first()); }
+  at::Tensor is_last() const { return ToTensor(batch().is_last()); }
+  at::Tensor is_terminal() const { return ToTensor(batch().is_terminal()); }
+  at::Tensor is_interrupted() const { return ToTensor(batch().is_interrupted()); }
+  at::Tensor mask() const { return ToTensor(batch().mask()); }
+  at::Tensor steps() const { return ToTensor(batch().steps()); }
+};
+
+class TensorTransitions : public TensorDrawn<Transitions> {
+ public:
+  using TensorDrawn::TensorDrawn;
+
+  at::Tensor next(std::string_view name) const { return ToTensor(batch().next().at(name)); }
+  at::Tensor discount() const { return ToTensor(batch().discount()); }
+};
+
+// The calls of Writer, Client and Stream, with tensors.
 absl::Status Append(Writer& writer, const Tensors& step, const AppendOptions& options = {});
 absl::Status Extend(Writer& writer, const Tensors& steps, const ExtendOptions& options = {});
 absl::Status EndEpisode(Writer& writer, const Tensors& final_step, const EndEpisodeOptions& options = {});
@@ -58,6 +79,13 @@ absl::StatusOr<TensorBatch> Sample(const Client& client, std::string_view table,
 absl::StatusOr<TensorBatch> Read(const Client& client, std::string_view table, const at::Tensor& envs,
                                  const at::Tensor& starts, const ReadOptions& options = {});
 absl::StatusOr<TensorBatch> Next(BatchStream& stream, Timeout timeout = {});
+absl::StatusOr<TensorTransitions> SampleTransitions(const Client& client, std::string_view table,
+                                                    const TransitionOptions& options);
+absl::StatusOr<TensorTransitions> Next(TransitionStream& stream, Timeout timeout = {});
+absl::Status UpdatePriorities(const Client& client, std::string_view table, std::span<const SliceId> ids,
+                              const at::Tensor& priorities, const PriorityOptions& options = {});
+absl::Status Update(const Client& client, std::string_view table, std::span<const SliceId> ids, const Tensors& values,
+                    const UpdateOptions& options = {});
 absl::StatusOr<int64_t> Publish(const Client& client, std::string_view name, const Tensors& tensors,
                                 Timeout timeout = {});
 

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -16,11 +17,16 @@ namespace replayring {
 // One value for all rows of a call, or a bool array with a value for each.
 using Flag = std::variant<bool, Array>;
 
+// By the name of a prioritized sampler: one number for all rows of a call, or an array with one for each. A row
+// without one gets the largest priority among the starts that were eligible before the call, or else 1.
+using Priorities = std::vector<std::pair<std::string, std::variant<double, Array>>>;
+
 struct AppendOptions {
   Flag is_last = false;      // The row holds an episode's final observation.
   Flag is_terminal = false;  // That episode terminated, rather than ran out of time. Needs `is_last`.
   std::optional<std::vector<int64_t>> envs = {};  // Table ids, in the order of the rows. Default: Writer::envs().
   std::optional<Array> mask = {};                 // bool [E]; false skips the row.
+  Priorities priority = {};
   Timeout timeout = {};
 };
 
@@ -28,6 +34,7 @@ struct ExtendOptions {
   Flag is_last = false;
   Flag is_terminal = false;
   std::optional<std::vector<int64_t>> envs = {};
+  Priorities priority = {};
   Timeout timeout = {};
 };
 

@@ -1,7 +1,7 @@
 """A replay buffer for reinforcement learning, run as a service."""
 
 from replayring import _arrays, _core  # noqa: F401 (the extension module calls into _arrays)
-from replayring._batch import Batch, Weights
+from replayring._batch import Batch, Transitions, Weights
 from replayring._client import Client, connect
 from replayring._errors import (
     DataLoss,
@@ -14,6 +14,7 @@ from replayring._errors import (
     Timeout,
     Unavailable,
 )
+from replayring._samplers import Prioritized, Queue, SamplesPerInsert, Stack
 from replayring._server import Server
 from replayring._stream import Stream
 from replayring._table import Field, Table, TableInfo
@@ -31,12 +32,17 @@ __all__ = [
     "InvalidArgument",
     "NotFound",
     "PermissionDenied",
+    "Prioritized",
+    "Queue",
     "ResourceExhausted",
+    "SamplesPerInsert",
     "Server",
+    "Stack",
     "Stream",
     "Table",
     "TableInfo",
     "Timeout",
+    "Transitions",
     "Unavailable",
     "Weights",
     "Writer",

@@ -4,12 +4,13 @@ import enum
 import math
 import operator
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Final, TypeAlias
 
 import numpy as np
 
 from replayring._errors import InvalidArgument
+from replayring._samplers import Stack
 
 
 class Default(enum.Enum):
@@ -38,6 +39,10 @@ def as_int(name: str, value: Any, lowest: int = -(2**63), highest: int = 2**63 -
     if not lowest <= value <= highest:
         raise InvalidArgument(f"{name} must be from {lowest} to {highest}, got {value}")
     return value  # type: ignore[no-any-return]
+
+
+def as_optional_int(name: str, value: Any) -> int | None:
+    return None if value is None else as_int(name, value)
 
 
 def as_float(name: str, value: Any) -> float:
@@ -89,3 +94,24 @@ def as_field_names(fields: str | Iterable[str] | None) -> list[str]:
     if not names:
         raise InvalidArgument("fields is empty; name at least one, or pass None for all")
     return names
+
+
+def as_sampler(name: str | None) -> str:
+    if name == "":
+        raise InvalidArgument("sampler is empty; name one, or pass None")
+    return "" if name is None else as_text("sampler", name)
+
+
+def as_stacks(stack: Mapping[str, Any] | None, prefix: str = "") -> list[tuple[str, int, str]]:
+    if stack is None:
+        return []
+    if not isinstance(stack, Mapping):
+        raise InvalidArgument(f"stack must map field names to replayring.Stack, got {stack!r}")
+    stacks = []
+    for key, value in stack.items():
+        name = prefix + as_text("a stacked field's name", key)
+        if isinstance(value, Stack):
+            stacks.append((name, as_int("a stack's frames", value.frames), as_text("pad", value.pad)))
+        else:
+            stacks += as_stacks(value, name + "/")
+    return stacks

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, Self
 
-from replayring import _core
+from replayring import _core, _ids
 from replayring._arguments import as_float
 from replayring._errors import InvalidArgument
 from replayring._frameworks import View, jax_view, numpy_view, torch_view
@@ -65,21 +65,18 @@ class _ArrayTree(Mapping[str, Any]):
         return self._viewed(jax_view)
 
 
-class Batch(_ArrayTree):
-    """B slices of T steps: a mapping from field names to arrays of shape [B, T, ...], or [T, B, ...] if time-major.
-
-    The arrays are the caller's own: writable, and unchanged by anything that happens to the table or the server.
-    """
+class _Drawn(_ArrayTree):
+    """What slices and transitions have in common."""
 
     __slots__ = ("_batch", "_metadata")
 
-    def __init__(self, core: _core.Batch, view: View = numpy_view) -> None:
+    def __init__(self, core: Any, view: View = numpy_view) -> None:
         super().__init__(core.fields(), view)
         self._batch = core
         self._metadata: dict[str, Any] = {}
 
     def __repr__(self) -> str:
-        return f"Batch({self._describe()})"
+        return f"{type(self).__name__}({self._describe()})"
 
     def _viewed(self, view: View) -> Self:
         return type(self)(self._batch, view)
@@ -88,6 +85,43 @@ class Batch(_ArrayTree):
         if name not in self._metadata:
             self._metadata[name] = self._view(getattr(self._batch, name)(), False)
         return self._metadata[name]
+
+    @property
+    def ids(self) -> Any:
+        """[B]: names for `update` and `update_priorities`. Opaque NumPy records, to index, join or pickle."""
+        if "ids" not in self._metadata:
+            self._metadata["ids"] = _ids.from_bytes(self._batch.ids())
+        return self._metadata["ids"]
+
+    @property
+    def env(self) -> Any:
+        """int64 [B]: each slice's environment."""
+        return self._get("env")
+
+    @property
+    def start(self) -> Any:
+        """int64 [B]: the step number of each slice's first row."""
+        return self._get("start")
+
+    @property
+    def probability(self) -> Any:
+        """float64 [B]: the chance that one draw picks this start; 1 for `read` and for a queue."""
+        return self._get("probability")
+
+    def weights(self, *, beta: float = 0.4, normalize: Literal["batch", "table"] = "batch") -> Any:
+        """float32 [B]: probability ** -beta, divided by its largest value in the batch or in the table."""
+        if normalize not in ("batch", "table"):
+            raise InvalidArgument(f'normalize must be "batch" or "table", got {normalize!r}')
+        return self._view(self._batch.weights(as_float("beta", beta), normalize == "table"), False)
+
+
+class Batch(_Drawn):
+    """B slices of T steps: a mapping from field names to arrays of shape [B, T, ...], or [T, B, ...] if time-major.
+
+    The arrays are the caller's own: writable, and unchanged by anything that happens to the table or the server.
+    """
+
+    __slots__ = ()
 
     @property
     def is_first(self) -> Any:
@@ -119,26 +153,39 @@ class Batch(_ArrayTree):
         """int64 [B, T]: each row's step number within its environment, and 0 on padding."""
         return self._get("steps")
 
-    @property
-    def env(self) -> Any:
-        """int64 [B]: each slice's environment."""
-        return self._get("env")
+
+class Rows(_ArrayTree):
+    """A mapping from field names to arrays of shape [B, ...]."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return f"Rows({self._describe()})"
+
+    def _viewed(self, view: View) -> Self:
+        return type(self)(self._arrays, view)
+
+
+class Transitions(_Drawn):
+    """B transitions, each of k <= n_step steps: a mapping from field names to their first rows, as [B, ...].
+
+    The reward field holds the discounted sum over the k steps instead: as float64 if it is stored so, and otherwise
+    as float32. The target of a value is `t["reward"] + t.discount * value(t.next["obs"])`.
+    """
+
+    __slots__ = ()
 
     @property
-    def start(self) -> Any:
-        """int64 [B]: the step number of each slice's first row."""
-        return self._get("start")
+    def next(self) -> Rows:
+        """Row k of each transition."""
+        if "next" not in self._metadata:
+            self._metadata["next"] = Rows(self._batch.next(), self._view)
+        return self._metadata["next"]  # type: ignore[no-any-return]
 
     @property
-    def probability(self) -> Any:
-        """float64 [B]: the chance that one draw picks this start; 1 for `read`."""
-        return self._get("probability")
-
-    def weights(self, *, beta: float = 0.4, normalize: Literal["batch", "table"] = "batch") -> Any:
-        """float32 [B]: probability ** -beta, divided by its largest value in the batch or in the table."""
-        if normalize not in ("batch", "table"):
-            raise InvalidArgument(f'normalize must be "batch" or "table", got {normalize!r}')
-        return self._view(self._batch.weights(as_float("beta", beta), normalize == "table"), False)
+    def discount(self) -> Any:
+        """float32 [B]: gamma ** k, or 0 if row k is terminal."""
+        return self._get("discount")
 
 
 class Weights(_ArrayTree):

@@ -1,26 +1,76 @@
 """The entry point for actors and learners."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, NoReturn, Self, TypeAlias
+from typing import Any, Literal, NoReturn, Self
 
-from replayring import _core
+from replayring import _core, _ids
 from replayring._arguments import (
     DEFAULT,
     TimeoutArgument,
     as_bool,
     as_field_names,
+    as_float,
     as_int,
+    as_optional_int,
+    as_sampler,
     as_seconds,
     as_seed,
+    as_stacks,
     as_text,
     as_timeout,
 )
-from replayring._batch import Batch, Weights
+from replayring._batch import Batch, Transitions, Weights
+from replayring._errors import InvalidArgument
+from replayring._samplers import Boundary
 from replayring._stream import Stream
 from replayring._table import Table, TableInfo, from_core, to_core
-from replayring._writer import Writer
+from replayring._writer import Writer, close_on_exit
 
-Boundary: TypeAlias = Literal["episode", "cross", "pad"]
+
+def _slice_arguments(
+    batch_size: int,
+    length: int | None,
+    boundary: Boundary | None,
+    sampler: str | None,
+    min_batch_size: int | None,
+    fields: Iterable[str] | None,
+    time_major: bool,
+    stack: Mapping[str, Any] | None,
+    seed: int | None,
+) -> Any:
+    return (
+        as_int("batch_size", batch_size),
+        as_optional_int("length", length),
+        None if boundary is None else as_text("boundary", boundary),
+        as_sampler(sampler),
+        as_optional_int("min_batch_size", min_batch_size),
+        as_field_names(fields),
+        as_bool("time_major", time_major),
+        as_stacks(stack),
+        as_seed(seed),
+    )
+
+
+def _transition_arguments(
+    batch_size: int,
+    n_step: int | None,
+    gamma: float,
+    reward: str,
+    sampler: str | None,
+    fields: Iterable[str] | None,
+    stack: Mapping[str, Any] | None,
+    seed: int | None,
+) -> Any:
+    return (
+        as_int("batch_size", batch_size),
+        as_optional_int("n_step", n_step),
+        as_float("gamma", gamma),
+        as_text("reward", reward),
+        as_sampler(sampler),
+        as_field_names(fields),
+        as_stacks(stack),
+        as_seed(seed),
+    )
 
 
 class Client:
@@ -48,7 +98,7 @@ class Client:
         self._client.delete_table(as_text("table", table), as_timeout(timeout))
 
     def clear(self, table: str, *, timeout: TimeoutArgument = DEFAULT) -> None:
-        """Empties the rings. Leases and step numbers carry on."""
+        """Empties the rings and queues, and resets the limiter. Leases and step numbers carry on."""
         self._client.clear(as_text("table", table), as_timeout(timeout))
 
     def tables(self, *, timeout: TimeoutArgument = DEFAULT) -> list[str]:
@@ -57,8 +107,8 @@ class Client:
 
     def info(self, table: str, *, timeout: TimeoutArgument = DEFAULT) -> TableInfo:
         """The table's configuration and counters."""
-        config, steps, appended, sampled, writers = self._client.info(as_text("table", table), as_timeout(timeout))
-        return TableInfo(from_core(config), steps, appended, sampled, writers)
+        config, *counters = self._client.info(as_text("table", table), as_timeout(timeout))
+        return TableInfo(from_core(config), *counters)
 
     def writer(self, table: str, *, envs: Any, timeout: TimeoutArgument = DEFAULT) -> Writer:
         """Leases environments: `envs` is a count, for the lowest free ids, or a sequence of ids."""
@@ -72,41 +122,39 @@ class Client:
         table: str,
         *,
         batch_size: int,
-        length: int = 1,
-        boundary: Boundary = "episode",
+        length: int | None = None,
+        boundary: Boundary | None = None,
+        sampler: str | None = None,
+        min_batch_size: int | None = None,
         fields: Iterable[str] | None = None,
         time_major: bool = False,
+        stack: Mapping[str, Any] | None = None,
         seed: int | None = None,
         out: Mapping[str, Any] | None = None,
         timeout: TimeoutArgument = DEFAULT,
     ) -> Batch:
-        """Draws slices uniformly, with replacement, from all eligible starts. Waits while there is none.
+        """Draws slices from a named sampler, or else uniformly, with replacement, from all eligible starts.
 
         Args:
             table: The table's name.
             batch_size: How many slices: B.
-            length: Rows in each: T.
+            length: Rows in each: T. Default: the sampler's, or else 1.
             boundary: "episode" keeps a slice within one episode. "cross" lets it run on into the next. "pad" also
-                starts at any row of a finished episode, and fills the tail with zeros.
+                starts at any row of a finished episode, and fills the tail with zeros. Default: the sampler's, or
+                else "episode".
+            sampler: One of the table's, by name.
+            min_batch_size: Lets a queue give fewer slices than `batch_size`. With 0, the call never waits.
             fields: The leaves or groups to gather, if not all.
             time_major: Gives [T, B, ...] rather than [B, T, ...], for the flags too.
+            stack: Leaves or groups to a `Stack`, which makes them [B, T, frames, ...].
             seed: The same seed on an unchanged table gives the same batch.
             out: The caller's own arrays, with any strides, for some or all of the fields.
-            timeout: How long to wait for an eligible start.
+            timeout: How long to wait for eligible starts, or for the limiter.
         """
-        return Batch(
-            self._client.sample(
-                as_text("table", table),
-                as_int("batch_size", batch_size),
-                as_int("length", length),
-                as_text("boundary", boundary),
-                as_field_names(fields),
-                as_bool("time_major", time_major),
-                as_seed(seed),
-                out,
-                as_timeout(timeout),
-            )
+        arguments = _slice_arguments(
+            batch_size, length, boundary, sampler, min_batch_size, fields, time_major, stack, seed
         )
+        return Batch(self._client.sample(as_text("table", table), arguments, out, as_timeout(timeout)))
 
     def read(
         self,
@@ -117,6 +165,7 @@ class Client:
         length: int = 1,
         fields: Iterable[str] | None = None,
         time_major: bool = False,
+        stack: Mapping[str, Any] | None = None,
         out: Mapping[str, Any] | None = None,
         timeout: TimeoutArgument = DEFAULT,
     ) -> Batch:
@@ -132,6 +181,7 @@ class Client:
                 as_int("length", length),
                 as_field_names(fields),
                 as_bool("time_major", time_major),
+                as_stacks(stack),
                 out,
                 as_timeout(timeout),
             )
@@ -142,30 +192,112 @@ class Client:
         table: str,
         *,
         batch_size: int,
-        length: int = 1,
-        boundary: Boundary = "episode",
+        length: int | None = None,
+        boundary: Boundary | None = None,
+        sampler: str | None = None,
+        min_batch_size: int | None = None,
         fields: Iterable[str] | None = None,
         time_major: bool = False,
+        stack: Mapping[str, Any] | None = None,
         seed: int | None = None,
-        prefetch: int = 2,
+        prefetch: int | None = None,
         timeout: TimeoutArgument = DEFAULT,
-    ) -> Stream:
-        """Batches as from `sample`, with up to `prefetch` drawn ahead. The timeout is for each batch.
+    ) -> Stream[Batch]:
+        """Batches as from `sample`, with up to `prefetch` drawn ahead: by default 2, and from a queue none.
 
-        A seed gives one sequence of different batches, of which the first is that of `sample`.
+        The timeout is for each batch. A seed gives one sequence of different batches, of which the first is that of
+        `sample`.
         """
+        arguments = _slice_arguments(
+            batch_size, length, boundary, sampler, min_batch_size, fields, time_major, stack, seed
+        )
         core = self._client.stream(
+            as_text("table", table), arguments, as_optional_int("prefetch", prefetch), as_timeout(timeout)
+        )
+        return Stream(core, Batch, self)
+
+    def sample_transitions(
+        self,
+        table: str,
+        *,
+        batch_size: int,
+        n_step: int | None = None,
+        gamma: float = 0.99,
+        reward: str = "reward",
+        sampler: str | None = None,
+        fields: Iterable[str] | None = None,
+        stack: Mapping[str, Any] | None = None,
+        seed: int | None = None,
+        timeout: TimeoutArgument = DEFAULT,
+    ) -> Transitions:
+        """Draws transitions of up to `n_step` steps: by default the sampler's, or else 1.
+
+        One starts at any row that is not last, and has n_step more rows of its episode, or its episode's end, stored.
+        `reward` names the field to sum, which is in the batch whatever `fields` says. The other arguments are those
+        of `sample`.
+        """
+        arguments = _transition_arguments(batch_size, n_step, gamma, reward, sampler, fields, stack, seed)
+        return Transitions(self._client.sample_transitions(as_text("table", table), arguments, as_timeout(timeout)))
+
+    def stream_transitions(
+        self,
+        table: str,
+        *,
+        batch_size: int,
+        n_step: int | None = None,
+        gamma: float = 0.99,
+        reward: str = "reward",
+        sampler: str | None = None,
+        fields: Iterable[str] | None = None,
+        stack: Mapping[str, Any] | None = None,
+        seed: int | None = None,
+        prefetch: int | None = None,
+        timeout: TimeoutArgument = DEFAULT,
+    ) -> Stream[Transitions]:
+        """Like `stream`, with batches as from `sample_transitions`."""
+        arguments = _transition_arguments(batch_size, n_step, gamma, reward, sampler, fields, stack, seed)
+        core = self._client.stream_transitions(
+            as_text("table", table), arguments, as_optional_int("prefetch", prefetch), as_timeout(timeout)
+        )
+        return Stream(core, Transitions, self)
+
+    def update_priorities(
+        self, table: str, ids: Any, priorities: Any, *, sampler: str | None = None, timeout: TimeoutArgument = DEFAULT
+    ) -> None:
+        """Sets the priority of each slice's start: [B] or one number, finite and not negative. The last duplicate wins.
+
+        `sampler` may be left out if the table has just one prioritized sampler. An id whose start is gone is skipped,
+        and counted in `info().stale_updates`.
+        """
+        if priorities is None or isinstance(priorities, Mapping):
+            raise InvalidArgument("priorities must be an array or a number; name their sampler with sampler=")
+        self._client.update_priorities(
+            as_text("table", table), _ids.to_bytes(ids), priorities, as_sampler(sampler), as_timeout(timeout)
+        )
+
+    def update(
+        self,
+        table: str,
+        ids: Any,
+        values: Mapping[str, Any],
+        *,
+        offset: int = 0,
+        reduce: Literal["replace", "add"] = "replace",
+        timeout: TimeoutArgument = DEFAULT,
+    ) -> None:
+        """Writes `values`, which are [B, T', ...], to the stored rows of each slice from `offset` on.
+
+        Padded and overwritten rows are skipped. Where slices overlap, the last one wins, or with "add" all are summed.
+        An id whose rows are all gone is counted in `info().stale_updates`.
+        """
+        self._client.update(
             as_text("table", table),
-            as_int("batch_size", batch_size),
-            as_int("length", length),
-            as_text("boundary", boundary),
-            as_field_names(fields),
-            as_bool("time_major", time_major),
-            as_seed(seed),
-            as_int("prefetch", prefetch),
+            _ids.to_bytes(ids),
+            values,
+            as_int("offset", offset),
+            as_text("reduce", reduce),
             as_timeout(timeout),
         )
-        return Stream(core, self)
 
     def publish(self, name: str, arrays: Mapping[str, Any], *, timeout: TimeoutArgument = DEFAULT) -> int:
         """Replaces the arrays published under `name`, such as a `state_dict()`. Returns their version, from 1."""
@@ -184,8 +316,8 @@ class Client:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def __exit__(self, kind: object, *details: object) -> None:
+        close_on_exit(self.close, failed=kind is not None)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a replayring client cannot be pickled; pass the server's address and connect there")

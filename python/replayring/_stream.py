@@ -1,26 +1,28 @@
 """Batches drawn ahead of use."""
 
-from typing import Self
+from typing import Generic, Self, TypeVar
 
 from replayring import _core
 from replayring._arguments import DEFAULT, TimeoutArgument, as_timeout
-from replayring._batch import Batch
+from replayring._batch import Batch, Transitions
+
+Item = TypeVar("Item", Batch, Transitions)
 
 
-class Stream:
-    """An endless iterator of batches, from `Client.stream`. Thread-safe, and a context manager.
+class Stream(Generic[Item]):
+    """An endless iterator, from `Client.stream` or `stream_transitions`. Thread-safe, and a context manager.
 
-    It survives `Timeout`, `Unavailable`, `NotFound` and Ctrl-C, and skips no batch because of them. It ends when it
-    is closed.
+    It survives errors and Ctrl-C, and skips no batch because of them. It ends when it is closed.
     """
 
-    def __init__(self, core: _core.Stream, client: object) -> None:
+    def __init__(self, core: _core.BatchStream | _core.TransitionStream, item: type[Item], client: object) -> None:
         self._stream = core
+        self._item: type[Item] = item
         self._client = client  # A local client keeps its server alive.
 
-    def next(self, *, timeout: TimeoutArgument = DEFAULT) -> Batch:
+    def next(self, *, timeout: TimeoutArgument = DEFAULT) -> Item:
         """The next batch. An omitted timeout is the stream's."""
-        return Batch(self._stream.next(as_timeout(timeout)))
+        return self._item(self._stream.next(as_timeout(timeout)))
 
     def close(self) -> None:
         """Drops the prefetched batches, and ends the iteration in every thread."""
@@ -29,8 +31,8 @@ class Stream:
     def __iter__(self) -> Self:
         return self
 
-    def __next__(self) -> Batch:
-        return Batch(self._stream.next(None))
+    def __next__(self) -> Item:
+        return self._item(self._stream.next(None))
 
     def __enter__(self) -> Self:
         return self

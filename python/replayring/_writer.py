@@ -2,14 +2,15 @@
 
 import warnings
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from replayring import _core
-from replayring._arguments import DEFAULT, TimeoutArgument, as_timeout
+from replayring._arguments import DEFAULT, TimeoutArgument, as_text, as_timeout
 from replayring._errors import Error
 
 _DROPPED_WRITER_SECONDS = 5.0
+_FAILED_BLOCK_SECONDS = 2.0
 
 
 def _close_dropped(core: _core.Writer, client: object) -> None:  # The client only has to live until now.
@@ -17,6 +18,23 @@ def _close_dropped(core: _core.Writer, client: object) -> None:  # The client on
         core.close(_DROPPED_WRITER_SECONDS)
     except Error as error:
         warnings.warn(f"a replayring writer was dropped without being closed: {error}", RuntimeWarning, stacklevel=1)
+
+
+def _as_pairs(priority: Any) -> list[tuple[str, Any]]:
+    if not isinstance(priority, Mapping):
+        return [("", priority)]
+    return [(as_text("a sampler's name", name), value) for name, value in priority.items()]
+
+
+def close_on_exit(close: Callable[..., None], *, failed: bool) -> None:
+    """Ends a `with` block. One that has failed mustn't hang on a full queue, or have its exception replaced."""
+    if not failed:
+        close()
+        return
+    try:
+        close(timeout=_FAILED_BLOCK_SECONDS)
+    except Error as error:
+        warnings.warn(f"a replayring writer could not be flushed: {error}", RuntimeWarning, stacklevel=3)
 
 
 class Writer:
@@ -53,6 +71,7 @@ class Writer:
         is_terminal: Any = None,
         envs: Any = None,
         mask: Any = None,
+        priority: Any = None,
         timeout: TimeoutArgument = DEFAULT,
     ) -> None:
         """Appends one step to each environment.
@@ -63,9 +82,14 @@ class Writer:
             is_terminal: Likewise: that episode terminated, rather than ran out of time. Needs `is_last`.
             envs: The table ids that the rows are for, if they are not all of `self.envs`.
             mask: bool [E]. Rows where it is false are skipped.
-            timeout: How long to wait if the writer's buffer is full.
+            priority: By the name of a prioritized sampler, one number or [E]; without the mapping if there is just
+                one. Default: the largest priority among the starts that are eligible now, or else 1.
+            timeout: How long to wait for a limiter or a full queue, or if the writer's buffer is full.
         """
-        self._writer.append(step, is_last, is_terminal, envs, mask, None if timeout is DEFAULT else as_timeout(timeout))
+        seconds = None if timeout is DEFAULT else as_timeout(timeout)
+        self._writer.append(
+            step, is_last, is_terminal, envs, mask, None if priority is None else _as_pairs(priority), seconds
+        )
 
     def extend(
         self,
@@ -74,10 +98,13 @@ class Writer:
         is_last: Any = None,
         is_terminal: Any = None,
         envs: Any = None,
+        priority: Any = None,
         timeout: TimeoutArgument = DEFAULT,
     ) -> None:
-        """Like `append`, for T steps at once: fields are [E, T, ...], and flags one bool or [E, T]."""
-        self._writer.extend(steps, is_last, is_terminal, envs, as_timeout(timeout))
+        """Like `append`, for T steps at once: fields are [E, T, ...], and flags and priorities one or [E, T]."""
+        self._writer.extend(
+            steps, is_last, is_terminal, envs, None if priority is None else _as_pairs(priority), as_timeout(timeout)
+        )
 
     def end_episode(
         self,
@@ -105,5 +132,5 @@ class Writer:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def __exit__(self, kind: object, *details: object) -> None:
+        close_on_exit(self.close, failed=kind is not None)

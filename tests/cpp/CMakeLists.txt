@@ -10,14 +10,14 @@ function(replayring_test name)
 endfunction()
 
 replayring_test(concurrency_test SOURCES concurrency_test.cc LIBRARIES replayring_client)
-replayring_test(core_test SOURCES index_test.cc kernels_test.cc leases_test.cc memory_test.cc
+replayring_test(core_test SOURCES index_test.cc kernels_test.cc leases_test.cc memory_test.cc priority_tree_test.cc
                 LIBRARIES replayring_client hwy::hwy)
 # So that the test of each instruction set knows which ones were built.
 get_target_property(core_definitions replayring_core COMPILE_DEFINITIONS)
 target_compile_definitions(core_test PRIVATE ${core_definitions})
 
 if(REPLAYRING_GRPC)
-  replayring_test(transport_test SOURCES client_test.cc codec_test.cc model_test.cc uniformity_test.cc
+  replayring_test(transport_test SOURCES client_test.cc codec_test.cc learners_test.cc model_test.cc uniformity_test.cc
                   LIBRARIES replayring replayring_proto)
   if(REPLAYRING_TORCH)
     replayring_test(torch_test SOURCES torch_test.cc LIBRARIES replayring replayring_torch)

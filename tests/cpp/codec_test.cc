@@ -75,7 +75,8 @@ TEST(CodecTest, ADamagedAppendIsStoredWholeOrRefused) {
     const auto memory = std::make_shared<std::byte[]>(payload.size());
     payload.CopyTo(memory.get());
     const absl::StatusOr<Steps> steps = DecodeSteps(header, {Buffer(memory, memory.get()), payload.size()});
-    if (steps.ok() && store->Append(7, stored + 1, *steps).ok()) ++stored;
+    Wait wait(0);
+    if (steps.ok() && store->Append(7, stored + 1, *steps, wait).ok()) ++stored;
     ASSERT_EQ(store->Info().appended, 3 * stored);
   }
   EXPECT_GT(stored, kAttempts / 5);

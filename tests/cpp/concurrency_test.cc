@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "absl/cleanup/cleanup.h"
 #include "tests/cpp/support.h"
 
 namespace replayring::test {
@@ -75,6 +76,43 @@ void Contend(const Table& table, int64_t batch_size, int64_t quota, bool clear) 
       }
       --unfinished;
     });
+  }
+}
+
+TEST(ConcurrencyTest, StacksAndUpdatesAreWholeWhileAQueueAndALimiterPaceTheWriter) {
+  constexpr int64_t kWidth = 20'000;
+  constexpr int64_t kSteps = 150;
+  Table table = WideTable(1, 8, kWidth);
+  table.samplers = {{"per", Prioritized{.n_step = 2, .history = 2}}, {"fifo", Queue{.length = 1, .period = 1}}};
+  table.limiter = SamplesPerInsert{.ratio = 1, .tolerance = 20};
+  const Client client = LocalClient(table);
+  const std::jthread learner = Repeat([&] {
+    const absl::StatusOr<Transitions> drawn = client.SampleTransitions(
+        "t", {.batch_size = 3, .reward = "k", .sampler = "per", .stack = {{"wide", 3}}, .timeout = 0.01});
+    if (!drawn.ok()) return;
+    for (int64_t frame = 0; frame < 9; ++frame) {
+      const std::span<const int64_t> row(drawn->at("wide").data<int64_t>() + frame * kWidth, kWidth);
+      const int64_t start = drawn->start().data<int64_t>()[frame / 3];
+      ASSERT_EQ(row[0] % 1000, std::max(start - 2 + frame % 3, start / 5 * 5));
+      ASSERT_EQ(std::ranges::count(row, row[0]), kWidth);
+    }
+    Ok(client.UpdatePriorities("t", drawn->ids(), drawn->start()));
+    const int64_t thousand = 1000;
+    const Array thousands(const_cast<int64_t*>(&thousand), DType::kInt64, {3, 2, kWidth}, {0, 0, 0});
+    Ok(client.Update("t", drawn->ids(), {{"wide", thousands}}, {.reduce = Reduce::kAdd}));
+  });
+  Writer writer = Ok(client.NewWriter("t", 1));
+  const std::jthread actor([&] {
+    for (int64_t k = 0; AppendStep(writer, k, kWidth).ok(); ++k) {
+    }
+  });
+  const absl::Cleanup stop_actor = [&] { writer.Close().IgnoreError(); };
+  // A full queue lifts the limiter, so each of these slices comes whatever the other learner has taken.
+  for (int64_t k = 0; k < kSteps; ++k) {
+    const Batch batch = Ok(client.Sample("t", {.batch_size = 1, .sampler = "fifo"}));
+    const std::span<const int64_t> row(batch.at("wide").data<int64_t>(), kWidth);
+    ASSERT_EQ(row[0] % 1000, k);
+    ASSERT_EQ(std::ranges::count(row, row[0]), kWidth);
   }
 }
 

@@ -1,7 +1,7 @@
 // The episode index and the selector, in states that would take too long to reach through a client.
 #include <set>
 
-#include "core/uniform_selector.h"
+#include "core/samplers/uniform_selector.h"
 #include "tests/cpp/support.h"
 
 namespace replayring::test {
@@ -25,7 +25,7 @@ TEST(IndexTest, StepNumbersRunPastThirtyTwoBits) {
   EpisodeIndex index = Ok(EpisodeIndex::Create(1, 10));
   AddEpisode(index, 0, kWrap - 10);
   for (int i = 0; i < 4; ++i) AddEpisode(index, 0, 4);
-  const std::vector<int64_t> starts = DrawMany(UniformSelector(index, 3, Boundary::kEpisode, 200), 200).second;
+  const std::vector<int64_t> starts = DrawMany(UniformSelector(index, {3, Boundary::kEpisode}, 200), 200).second;
   EXPECT_THAT(std::set(starts.begin(), starts.end()), testing::ElementsAre(kWrap - 2, kWrap - 1, kWrap + 2, kWrap + 3));
 }
 
@@ -37,8 +37,8 @@ TEST(IndexTest, TheTreeAndTheListOfBucketsDrawTheSameStarts) {
     for (int i = 0; i < 60; ++i) AddEpisode(index, i % 3, 1 + static_cast<int64_t>(random.Below(150)));
     ASSERT_GT(index.whole_episodes().buckets().size(), 4);  // So that a selector for one draw takes the tree.
     const auto length = 2 + static_cast<int64_t>(random.Below(100));
-    const UniformSelector by_tree(index, length, Boundary::kEpisode, 1);
-    const UniformSelector by_list(index, length, Boundary::kEpisode, 1000);
+    const UniformSelector by_tree(index, {length, Boundary::kEpisode}, 1);
+    const UniformSelector by_list(index, {length, Boundary::kEpisode}, 1000);
     ASSERT_EQ(by_tree.eligible(), by_list.eligible());
     ASSERT_EQ(DrawMany(by_tree, 1000), DrawMany(by_list, 1000));
   }
@@ -47,7 +47,7 @@ TEST(IndexTest, TheTreeAndTheListOfBucketsDrawTheSameStarts) {
 TEST(IndexTest, OneLongEpisodeIsFoundAmongManyShortOnes) {
   EpisodeIndex index = Ok(EpisodeIndex::Create(1, 400'000));
   for (int i = 0; i <= 100'000; ++i) AddEpisode(index, 0, i == 50'000 ? 100 : 3);
-  const UniformSelector selector(index, 98, Boundary::kEpisode, 100);
+  const UniformSelector selector(index, {98, Boundary::kEpisode}, 100);
   ASSERT_EQ(selector.eligible(), 3);
   const std::vector<int64_t> starts = DrawMany(selector, 100).second;
   EXPECT_THAT(std::set(starts.begin(), starts.end()), testing::ElementsAre(150'000, 150'001, 150'002));

@@ -11,8 +11,9 @@ class LeasesTest : public testing::Test {
  protected:
   absl::Status Append(uint64_t writer_id, uint64_t sequence, int32_t env) {
     const int32_t length = 1;
+    Wait wait(0);
     return store_->Append(writer_id, sequence,
-                          {{&env, 1}, {&length, 1}, Own<uint8_t>({0}, {1}), {{"k", Own<int64_t>({0}, {1})}}});
+                          {{&env, 1}, {&length, 1}, Own<uint8_t>({0}, {1}), {{"k", Own<int64_t>({0}, {1})}}}, wait);
   }
 
   void Tick(int times) {

@@ -147,5 +147,24 @@ TEST(TorchConvertTest, TensorsThatCannotBeViewedAreRefused) {
   EXPECT_THAT(FromTensor(at::empty({1}, at::kMeta)), refused("dense CPU tensor"));
 }
 
+TEST_P(TorchTest, TransitionsAndUpdatesTakeAndGiveTensors) {
+  Ok(client_.CreateTable(
+      {.name = "t", .fields = {{"reward"}}, .capacity = 8, .samplers = {{"per", Prioritized{.n_step = 1}}}}));
+  Writer writer = Ok(client_.NewWriter("t", 1));
+  Ok(Extend(writer, {{"reward", at::arange(3).unsqueeze(0)}}));
+  Ok(writer.Flush());
+  const TensorTransitions both = Ok(SampleTransitions(client_, "t", {.batch_size = 64, .sampler = "per", .seed = 0}));
+  Ok(UpdatePriorities(client_, "t", both.ids(), both.start()));
+  const TensorTransitions second = Ok(SampleTransitions(client_, "t", {.batch_size = 1, .sampler = "per"}));
+  Ok(Update(client_, "t", second.ids(), {{"reward", at::full({1, 2}, 10.0)}}, {.reduce = Reduce::kAdd}));
+
+  TransitionStream stream = Ok(client_.StreamTransitions("t", {.batch_size = 4, .gamma = 0.5, .sampler = "per"}));
+  const TensorTransitions drawn = Ok(Next(stream));
+  EXPECT_TRUE(drawn.at("reward").equal(at::full({4}, 11.0)));
+  EXPECT_TRUE(drawn.next("reward").equal(at::full({4}, 12.0)));
+  EXPECT_TRUE(drawn.discount().equal(at::full({4}, 0.5)));
+  EXPECT_TRUE(Ok(drawn.Weights()).equal(at::ones({4})));
+}
+
 }  // namespace
 }  // namespace replayring::test

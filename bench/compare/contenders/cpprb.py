@@ -8,7 +8,7 @@ import numpy as np
 
 import steps
 import timing
-from workloads import TAG, Workload
+from workloads import ALPHA, BETA, TAG, Workload
 
 
 def _transitions(workload: Workload, start: int, count: int, *, with_next: bool) -> steps.Arrays:
@@ -21,7 +21,10 @@ def _transitions(workload: Workload, start: int, count: int, *, with_next: bool)
 def _full_buffer(workload: Workload, *, with_next: bool) -> Any:
     example = _transitions(workload, 0, 1, with_next=with_next)
     layout = {name: {"shape": array.shape[1:] or 1, "dtype": array.dtype} for name, array in example.items()}
-    buffer = cpprb.ReplayBuffer(workload.table_steps, layout)
+    if workload.prioritized:
+        buffer = cpprb.PrioritizedReplayBuffer(workload.table_steps, layout, alpha=ALPHA)
+    else:
+        buffer = cpprb.ReplayBuffer(workload.table_steps, layout)
     for start, count in steps.chunks(workload):
         buffer.add(**_transitions(workload, start, count, with_next=with_next))
     return buffer
@@ -36,6 +39,20 @@ class Sample(timing.Sampler):
 
     def sample(self) -> Any:
         return self.buffer.sample(self.workload.batch_size)
+
+    def check_batch(self, batch: Any) -> steps.Array:
+        return steps.check_transitions(self.workload, batch | {TAG: batch[TAG][:, 0]})
+
+
+class Prioritized(timing.PrioritizedSampler):
+    def __init__(self, workload: Workload) -> None:
+        super().__init__(workload)
+        self.buffer = _full_buffer(workload, with_next=True)
+
+    def draw_and_update(self, priorities: Any) -> Any:
+        batch = self.buffer.sample(self.workload.batch_size, beta=BETA)
+        self.buffer.update_priorities(batch["indexes"], priorities)
+        return batch
 
     def check_batch(self, batch: Any) -> steps.Array:
         return steps.check_transitions(self.workload, batch | {TAG: batch[TAG][:, 0]})

@@ -1,5 +1,6 @@
 """Flashbax's trajectory buffer: jitted, with the state donated to `add` as its README advises."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 
 import steps
 import timing
-from workloads import Workload
+from workloads import ALPHA, BETA, Workload
 
 
 class _Buffer:
@@ -17,7 +18,10 @@ class _Buffer:
         config: Any = jax.config
         config.update("jax_cpu_enable_async_dispatch", False)  # Every result is waited for at once.
         config.update("jax_enable_x64", any(field.dtype == "int64" for field in workload.fields))
-        self.functions = flashbax.make_trajectory_buffer(
+        make = flashbax.make_trajectory_buffer
+        if workload.prioritized:
+            make = functools.partial(flashbax.make_prioritised_trajectory_buffer, priority_exponent=ALPHA, device="cpu")
+        self.functions = make(
             add_batch_size=workload.num_envs,
             sample_batch_size=workload.batch_size,
             sample_sequence_length=workload.length,
@@ -46,6 +50,30 @@ class Sample(timing.Sampler):
     def sample(self) -> Any:
         batch, self.key = self.draw(self.buffer.state, self.key)
         return {name: array.block_until_ready() for name, array in batch.items()}
+
+
+class Prioritized(timing.PrioritizedSampler):
+    """Its best case: the draw and the update are one compiled function."""
+
+    def __init__(self, workload: Workload) -> None:
+        self.buffer = _Buffer(workload)
+        super().__init__(workload)
+        self.key = jax.random.PRNGKey(0)
+        self.step = jax.jit(self._step, donate_argnums=0)
+
+    def convert(self, priorities: steps.Array) -> Any:
+        return jax.device_put(priorities)
+
+    def _step(self, state: Any, key: jax.Array, priorities: jax.Array) -> tuple[Any, jax.Array, Any, jax.Array]:
+        key, used = jax.random.split(key)
+        drawn = self.buffer.functions.sample(state, used)
+        weights = (drawn.probabilities.min() / drawn.probabilities) ** BETA
+        return self.buffer.functions.set_priorities(state, drawn.indices, priorities), key, drawn.experience, weights
+
+    def draw_and_update(self, priorities: Any) -> Any:
+        self.buffer.state, self.key, batch, weights = self.step(self.buffer.state, self.key, priorities)
+        weights.block_until_ready()  # The results of one call are ready together.
+        return batch
 
 
 class Append(timing.Appender):

@@ -4,11 +4,12 @@ import itertools
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import replayring as rr
 
 import steps
 import timing
-from workloads import EPISODE_LENGTH, TABLE, THREADS, Workload
+from workloads import BETA, EPISODE_LENGTH, FRAMES, TABLE, TAG, THREADS, Workload
 
 _PREFETCH = 2
 
@@ -67,6 +68,43 @@ class SampleAfterAppend(Sample):
 
     def round(self, seconds: float) -> list[float]:
         return timing.time_calls(self.sample, seconds, before=self.append)
+
+
+class Prioritized(timing.PrioritizedSampler):
+    def __init__(self, workload: Workload, address: str, transport: str) -> None:
+        super().__init__(workload)
+        self.client = connect(address, transport)
+
+    def draw_and_update(self, priorities: Any) -> Any:
+        t = self.client.sample_transitions(TABLE, batch_size=self.workload.batch_size, sampler="per")
+        batch = {"obs": t["obs"], "action": t["action"], TAG: t[TAG], "next_obs": t.next["obs"]}
+        batch |= {"discount": t.discount, "weights": t.weights(beta=BETA)}
+        self.client.update_priorities(TABLE, t.ids, priorities)
+        return batch
+
+    def check_batch(self, batch: Any) -> steps.Array:
+        return steps.check_transitions(self.workload, batch)
+
+    def close(self) -> None:
+        self.client.close()
+
+
+class StackedTransitions(Sample):
+    def sample(self) -> Any:
+        workload = self.workload
+        t = self.client.sample_transitions(
+            TABLE, batch_size=workload.batch_size, n_step=workload.length - 1, stack={"obs": rr.Stack(FRAMES)}
+        )
+        return t, [t[name] for name in self.names], t.next["obs"], t.discount
+
+    def check_batch(self, batch: Any) -> steps.Array:
+        t = batch[0]
+        first = t.start // EPISODE_LENGTH * EPISODE_LENGTH
+        end = np.minimum(t.start + self.workload.length - 1, first + EPISODE_LENGTH - 1)
+        for rows, step in ((t, t.start), (t.next, end)):
+            frames = np.maximum(step[:, None] + np.arange(1 - FRAMES, 1), first[:, None])
+            steps.check_equal(rows, {"obs": steps.rows(self.workload, t.env[:, None], frames)["obs"]})
+        return np.array(t.start)
 
 
 class Stream(Sample):

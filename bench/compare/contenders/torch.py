@@ -34,10 +34,11 @@ class Index(timing.Sampler):
 class FlatCopy(timing.Contender):
     """A batch's bytes in one run, from a fresh place into a reused output."""
 
-    def __init__(self, workload: Workload) -> None:
-        source_bytes = min(_COPY_SOURCE_BYTES, workload.table_steps * workload.step_bytes) + workload.batch_bytes
+    def __init__(self, workload: Workload, batch_bytes: int | None = None) -> None:
+        batch_bytes = batch_bytes or workload.batch_bytes
+        source_bytes = min(_COPY_SOURCE_BYTES, workload.table_steps * workload.step_bytes) + batch_bytes
         self.source = torch.from_numpy(np.random.default_rng(0).random(source_bytes // 4, np.float32))
-        self.output = torch.from_numpy(np.empty(workload.batch_bytes // 4, np.float32))
+        self.output = torch.from_numpy(np.empty(batch_bytes // 4, np.float32))
         self.count = len(self.output)
         self.starts = range(0, len(self.source) - self.count, 16)  # Whole cache lines apart.
 

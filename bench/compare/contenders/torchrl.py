@@ -9,11 +9,17 @@ from typing import Any
 
 import torch
 from tensordict import TensorDict  # type: ignore[import-not-found]
-from torchrl.data import LazyTensorStorage, ReplayBuffer, SliceSampler, TensorStorage  # type: ignore[import-not-found]
+from torchrl.data import (  # type: ignore[import-not-found]
+    LazyTensorStorage,
+    PrioritizedReplayBuffer,
+    ReplayBuffer,
+    SliceSampler,
+    TensorStorage,
+)
 
 import steps
 import timing
-from workloads import THREADS, Workload
+from workloads import ALPHA, BETA, THREADS, Workload
 
 torch.set_num_threads(THREADS)
 
@@ -79,6 +85,30 @@ class SampleAfterAppend(_Slices):
 
     def round(self, seconds: float) -> list[float]:
         return timing.time_calls(self.sample, seconds, before=self.append)
+
+
+class Prioritized(timing.PrioritizedSampler):
+    """Single transitions with their `next_obs`, as its tutorials store them."""
+
+    def __init__(self, workload: Workload) -> None:
+        super().__init__(workload)
+        self.buffer = PrioritizedReplayBuffer(
+            alpha=ALPHA, beta=BETA, storage=LazyTensorStorage(workload.table_steps), batch_size=workload.batch_size
+        )
+        for start, count in steps.chunks(workload):
+            arrays = steps.block(workload, start, count) | {"next_obs": steps.block(workload, start + 1, count)["obs"]}
+            self.buffer.extend(_tensordict(arrays, steps.block_ends(workload, start, count)).reshape(-1))
+
+    def convert(self, priorities: steps.Array) -> Any:
+        return torch.from_numpy(priorities)
+
+    def draw_and_update(self, priorities: Any) -> Any:
+        batch, info = self.buffer.sample(return_info=True)
+        self.buffer.update_priority(info["index"], priorities)
+        return batch
+
+    def check_batch(self, batch: Any) -> steps.Array:
+        return steps.check_transitions(self.workload, batch)
 
 
 class Append(timing.Appender):

@@ -117,6 +117,12 @@ constexpr auto MakeConverters(std::index_sequence<kPairs...> /*pairs*/) {
 
 constexpr auto kConverters = MakeConverters(std::make_index_sequence<size_t{kNumDTypes} * kNumDTypes>());
 
+template <size_t... kDTypes>
+constexpr auto MakeLoaders(std::index_sequence<kDTypes...> /*dtypes*/) {
+  return std::array<DoubleLoader, sizeof...(kDTypes)>{
+      [](const std::byte* at) { return Cast<double>(Load<std::tuple_element_t<kDTypes, ElementTypes>>(at)); }...};
+}
+
 using Axes = absl::InlinedVector<Axis, 6>;
 
 // The fewest axes that cover both arrays, with the one to loop over innermost last.
@@ -152,6 +158,11 @@ absl::Status CopyAxes(LineConverter convert, const std::byte* from, std::byte* t
 }
 
 }  // namespace
+
+DoubleLoader LoaderOf(DType dtype) {
+  static constexpr auto kLoaders = MakeLoaders(std::make_index_sequence<kNumDTypes>());
+  return kLoaders[static_cast<size_t>(dtype)];
+}
 
 bool CanConvert(DType from, DType to) { return Convertible(from, to); }
 

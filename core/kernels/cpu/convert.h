@@ -13,4 +13,8 @@ bool CanConvert(DType from, DType to);
 // fit is InvalidArgument, and leaves `to` partly written. A copy within one dtype cannot fail.
 absl::Status CopyArray(const Array& from, const Array& to);
 
+// Reads one element, at any alignment.
+using DoubleLoader = double (*)(const std::byte* element);
+DoubleLoader LoaderOf(DType dtype);
+
 }  // namespace replayring

@@ -5,7 +5,7 @@
 #include <array>
 
 #include "core/divider.h"
-#include "core/kernels/plan.h"
+#include "core/kernels/cpu/tiles.h"
 #include "core/sizes.h"
 #include "core/step_flags.h"
 
@@ -164,7 +164,7 @@ void FindPieces(const GatherPlan& plan, int64_t begin, int64_t count, int64_t fi
 }  // namespace
 
 // Copies rows [first_row, first_row + rows) of slices [begin, end).
-void GatherTile(const GatherPlan& plan, int64_t begin, int64_t end, int64_t first_row, int64_t rows, bool stream) {
+void CopyTile(const GatherPlan& plan, int64_t begin, int64_t end, int64_t first_row, int64_t rows, bool stream) {
   const bool summarize = !plan.summaries.empty();
   std::array<Piece, kBlock> pieces;
   for (; begin < end; begin += kBlock) {
@@ -195,25 +195,35 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace replayring {
 
-HWY_EXPORT(GatherTile);
+HWY_EXPORT(CopyTile);
 
-void RunGather(const GatherPlan& plan, Executor& executor) {
+int64_t GatheredBytes(const GatherPlan& plan) {
+  int64_t row_bytes = 0;
+  for (const GatherPlan::Copy& copy : plan.copies) row_bytes += copy.from.row_bytes;
+  for (const GatherPlan::Stack& stack : plan.stacks) row_bytes += stack.frames * stack.copy.from.row_bytes;
+  return std::ssize(plan.envs) * plan.length * row_bytes;
+}
+
+void GatherTile(const GatherPlan& plan, const Tile& tile, int64_t bytes) {
   // A smaller batch is better left in the last-level cache, where its reader will look for it.
   constexpr int64_t kStreamFrom = int64_t{16} << 20;
+  HWY_DYNAMIC_DISPATCH(CopyTile)(plan, tile.begin, tile.end, tile.first_row, tile.rows, bytes >= kStreamFrom);
+  GatherStacks(plan, tile);
+}
+
+void RunGather(const GatherPlan& plan, Executor& executor) {
   const int64_t slices = std::ssize(plan.envs);
   if (slices == 0) return;
-  int64_t bytes = 0;
-  for (const GatherPlan::Copy& copy : plan.copies) bytes += slices * plan.length * copy.from.row_bytes;
-
-  const int64_t tasks = executor.TasksFor(bytes, slices * std::ssize(plan.copies));
+  const int64_t bytes = GatheredBytes(plan);
+  const int64_t tasks = executor.TasksFor(bytes, slices * (std::ssize(plan.copies) + std::ssize(plan.stacks)));
   const int64_t groups = std::min(tasks, slices);
   const int64_t parts = std::min(tasks / groups, plan.length);  // A few long slices are cut along time too.
   executor.Run(groups * parts, [&](int64_t task) {
     const int64_t group = task / parts;
     const int64_t part = task % parts;
     const int64_t first_row = plan.length * part / parts;
-    HWY_DYNAMIC_DISPATCH(GatherTile)(plan, slices * group / groups, slices * (group + 1) / groups, first_row,
-                                     plan.length * (part + 1) / parts - first_row, bytes >= kStreamFrom);
+    const int64_t rows = plan.length * (part + 1) / parts - first_row;
+    GatherTile(plan, {slices * group / groups, slices * (group + 1) / groups, first_row, rows}, bytes);
   });
 }
 

@@ -8,7 +8,7 @@
 #include "core/divider.h"
 #include "core/episode_index.h"
 #include "core/random.h"
-#include "replayring/table.h"
+#include "core/samplers/start_rule.h"
 
 namespace replayring {
 
@@ -16,8 +16,11 @@ namespace replayring {
 // O(num_envs + draws + log capacity), and each draw O(log capacity) at most. It is valid until the index changes.
 class UniformSelector {
  public:
-  // `draws` is how many starts will be drawn. It affects only the speed.
-  UniformSelector(const EpisodeIndex& index, int64_t length, Boundary boundary, int64_t draws);
+  // The rule's period is ignored. `draws` is how many starts will be drawn, and affects only the speed.
+  UniformSelector(const EpisodeIndex& index, const StartRule& rule, int64_t draws);
+
+  // Whether eligible() would be above 0. It mostly looks at one ring only.
+  static bool HasStart(const EpisodeIndex& index, const StartRule& rule);
 
   int64_t eligible() const { return eligible_; }
 
@@ -57,7 +60,7 @@ class UniformSelector {
   Start Resolve(const Segment* segment, int64_t rank) const;
 
   const EpisodeIndex& index_;
-  int64_t length_;
+  int64_t length_;  // The rows that a start in a finished episode needs.
   bool within_episodes_;
   int64_t eligible_ = 0;
   std::vector<Segment> segments_;  // None is empty, but for a sentinel at the end.

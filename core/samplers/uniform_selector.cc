@@ -1,4 +1,4 @@
-#include "core/uniform_selector.h"
+#include "core/samplers/uniform_selector.h"
 
 #include <array>
 #include <bit>
@@ -7,29 +7,49 @@
 
 namespace replayring {
 
-UniformSelector::UniformSelector(const EpisodeIndex& index, int64_t length, Boundary boundary, int64_t draws)
-    : index_(index), length_(length), within_episodes_(boundary == Boundary::kEpisode && length > 1) {
-  if (length == 1) boundary = Boundary::kCross;  // One row always lies in one episode.
+namespace {
+
+// A transition needs only its next row if the episode has ended.
+int64_t RowsNeededAtEnd(const StartRule& rule) { return rule.transitions ? 2 : rule.length; }
+
+// Whether whole episodes are ranked apart from the rings' ranges. One row always lies in one episode.
+bool RanksEpisodes(const StartRule& rule) {
+  return rule.transitions || (rule.boundary == Boundary::kEpisode && rule.length > 1);
+}
+
+// Calls visit(begin, end) for the ranges of a ring's starts that are not in whole episodes. They may be empty.
+template <typename Visit>
+void VisitRanges(const RingExtent& ring, const StartRule& rule, Visit visit) {
+  const int64_t first = ring.FirstWithHistory(rule.history);
+  const int64_t fitting_end = ring.head - rule.length + 1;
+  if (RanksEpisodes(rule)) {
+    visit(first, ring.remnant_end - RowsNeededAtEnd(rule) + 1);
+    visit(std::max(ring.open_start, first), fitting_end);
+  } else {
+    visit(first, rule.boundary == Boundary::kPad ? std::max(ring.open_start, fitting_end) : fitting_end);
+  }
+}
+
+}  // namespace
+
+UniformSelector::UniformSelector(const EpisodeIndex& index, const StartRule& rule, int64_t draws)
+    : index_(index), length_(RowsNeededAtEnd(rule)), within_episodes_(RanksEpisodes(rule)) {
   const std::span<const RingExtent> rings = index.rings();
   segments_.reserve(2 * rings.size() + 2);
   for (int64_t env = 0; env < std::ssize(rings); ++env) {
-    const RingExtent& ring = rings[env];
-    const int64_t fitting_end = ring.head - length + 1;
-    switch (boundary) {
-      case Boundary::kCross:
-        AddRange(env, ring.oldest, fitting_end);
-        break;
-      case Boundary::kPad:
-        AddRange(env, ring.oldest, std::max(ring.open_start, fitting_end));
-        break;
-      case Boundary::kEpisode:
-        AddRange(env, ring.oldest, ring.remnant_end - length + 1);
-        AddRange(env, ring.stored_open_start(), fitting_end);
-        break;
-    }
+    VisitRanges(rings[env], rule, [&](int64_t begin, int64_t end) { AddRange(env, begin, end); });
   }
-  if (boundary == Boundary::kEpisode) AddWholeEpisodes(draws);
+  if (within_episodes_) AddWholeEpisodes(draws);
   segments_.push_back({.first_rank = eligible_, .kind = Segment::Kind::kRange});
+}
+
+bool UniformSelector::HasStart(const EpisodeIndex& index, const StartRule& rule) {
+  const LengthBuckets::Buckets& buckets = index.whole_episodes().buckets();
+  bool found = RanksEpisodes(rule) && !buckets.empty() && buckets.begin()->first >= RowsNeededAtEnd(rule);
+  for (auto ring = index.rings().begin(); !found && ring != index.rings().end(); ++ring) {
+    VisitRanges(*ring, rule, [&](int64_t begin, int64_t end) { found |= begin < end; });
+  }
+  return found;
 }
 
 void UniformSelector::Add(Segment segment, int64_t count) {

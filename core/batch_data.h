@@ -1,0 +1,38 @@
+// The answer to a query, as every transport carries it.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "replayring/array.h"
+
+namespace replayring {
+
+struct BatchData {
+  Arrays fields;
+  Array flags;  // uint8 [B, T] or [T, B], of StepFlag bits; [B, 0] for transitions.
+  Array envs;
+  Array starts;
+  Array probabilities;
+  Array rows;  // int32 [B]: how many rows of each slice are not padding. Empty if none can be.
+  int64_t length = 0;
+  bool time_major = false;
+  uint64_t table_id = 0;
+  double least_probability = 0;  // Among all starts that could have been drawn.
+
+  // Empty but for transitions.
+  Arrays next;
+  Array discounts;
+
+  // What most learners never look at is left unwritten, in short form, until Complete() is called.
+  struct Shorthand {
+    double probability = 0;  // Of every slice, or 0 if `probabilities` is complete.
+    Array summaries;         // uint8 [B] (see kNoSummary), or empty if `flags` is complete.
+  };
+  std::optional<Shorthand> shorthand;
+
+  // Writes out `flags` and `probabilities`.
+  void Complete();
+};
+
+}  // namespace replayring

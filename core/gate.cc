@@ -1,0 +1,193 @@
+#include "core/gate.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "core/choices.h"
+#include "core/samplers/settings.h"
+#include "core/samplers/uniform_selector.h"
+#include "core/schema.h"
+#include "core/status.h"
+#include "core/text.h"
+
+namespace replayring {
+namespace {
+
+// Why a rule finds no start in a table that isn't empty.
+std::string DescribeNoStart(const EpisodeIndex& episodes, const StartRule& rule) {
+  StartRule unstacked = rule;
+  unstacked.history = 0;
+  if (UniformSelector(episodes, unstacked, 1).eligible() > 0) {
+    return fmt::format("every start has lost some of the {} before it to overwriting", Count(rule.history, "row"));
+  }
+  if (rule.transitions) {
+    return fmt::format("no episode has {} steps yet, and none of 2 or more has ended", rule.length);
+  }
+  if (rule.boundary == Boundary::kEpisode) {
+    return fmt::format(R"(no episode has {} steps yet (the longest has {}); use boundary="pad" or a shorter length)",
+                       rule.length, episodes.LongestEpisode());
+  }
+  int64_t fullest = 0;
+  for (const RingExtent& ring : episodes.rings()) fullest = std::max(fullest, ring.head - ring.oldest);
+  return fmt::format("{}no environment has {} steps yet (the fullest has {})",
+                     rule.boundary == Boundary::kPad ? "no episode has finished, and " : "", rule.length, fullest);
+}
+
+}  // namespace
+
+Gate::Gate(const Table& table, const EpisodeIndex& episodes, const Samplers& samplers, const Leases& leases)
+    : table_(table), episodes_(episodes), samplers_(samplers), leases_(leases), incoming_(table.num_envs) {
+  for (size_t i = 0; i < table.samplers.size(); ++i) {
+    if (IsBlockingQueue(table.samplers[i])) blocking_queues_.push_back(i);
+  }
+}
+
+double Gate::Balance(const SamplesPerInsert& limiter) const {
+  return limiter.ratio * static_cast<double>(std::max<int64_t>(0, inserted_ - table_.min_steps)) -
+         static_cast<double>(sampled_);
+}
+
+void Gate::NoteLeasesChanged() {
+  constexpr std::chrono::seconds kToStartAnActor(30);
+  constexpr std::chrono::seconds kToReopenAWriter(1);
+  newcomer_until_ = Clock::now();
+  if (!leases_.all_leased()) newcomer_until_ += leases_.never_leased() > 0 ? kToStartAnActor : kToReopenAWriter;
+}
+
+void Gate::CountDraw(const Demand& demand, int64_t slices) {
+  const bool by_steps = table_.limiter && table_.limiter->unit == SampleUnit::kSteps && !demand.rule.transitions;
+  sampled_ += slices * (by_steps ? demand.rule.length : 1);
+  if (slices > 0) unmet_.reset();
+  // A poll of a queue with min_batch_size=0 is served with nothing.
+  if (slices == 0) unmet_ = Demand{demand.rule, demand.sampler};
+}
+
+void Gate::EndWait(const Demand* demand, bool served) {
+  std::erase(demands_, demand);
+  if (!served && IsShort(*demand)) unmet_ = *demand;
+}
+
+void Gate::Reset() {
+  inserted_ = sampled_ = 0;
+  unmet_.reset();
+}
+
+bool Gate::IsShort(const Demand& demand) const {
+  if (demand.least == 0) return false;
+  if (episodes_.steps() < table_.min_steps) return true;
+  if (demand.sampler) return !samplers_[*demand.sampler]->Has(demand.least);
+  return !UniformSelector::HasStart(episodes_, demand.rule);
+}
+
+bool Gate::Holds(size_t blocking_queue, const Steps& steps) {
+  return incoming_.Any(steps, [&](int64_t env, int64_t rows) { return queue(blocking_queue).IsFull(env, rows); });
+}
+
+std::optional<size_t> Gate::QueueHolding(const Steps& steps) {
+  for (const size_t sampler : blocking_queues_) {
+    if (Holds(sampler, steps)) return sampler;
+  }
+  return std::nullopt;
+}
+
+absl::Status Gate::CheckOwnSlices(const Steps& steps) const {
+  if (!MayOverwriteOwnSlices(table_, steps.rows())) return absl::OkStatus();
+  for (const size_t sampler : blocking_queues_) {
+    if (!queue(sampler).OverwritesOwnSlices(steps)) continue;
+    const StartRule rule = StartRule::Of(table_.samplers[sampler]);
+    return InvalidArgument(
+        "{}: this call would overwrite slices that it completes, before the queue could hand them out; up to {} of "
+        "each environment at a time always fit the capacity of {}",
+        Label(table_, table_.samplers[sampler]), Count(table_.capacity - rule.length - rule.history + 1, "step"),
+        table_.capacity);
+  }
+  return absl::OkStatus();
+}
+
+bool Gate::AdmitsAppend(const Steps& steps) {
+  if (QueueHolding(steps)) return false;
+  if (!table_.limiter || Balance(*table_.limiter) <= table_.limiter->tolerance) return true;
+  if (unmet_ && !IsShort(*unmet_)) unmet_.reset();
+  return unmet_ || std::ranges::any_of(demands_, [this](const Demand* demand) { return IsShort(*demand); });
+}
+
+std::string Gate::WhyAppendWaits(const Steps& steps) {
+  if (const std::optional<size_t> sampler = QueueHolding(steps)) {
+    return fmt::format("{}: the queue is full, with {} that no learner has taken",
+                       Label(table_, table_.samplers[*sampler]), Count(queue(*sampler).size(), "slice"));
+  }
+  const SamplesPerInsert limiter = table_.limiter.value_or(SamplesPerInsert());
+  return fmt::format("{}: the limiter holds appends until {:.0f} more {} are sampled", Label(table_),
+                     std::ceil(Balance(limiter) - limiter.tolerance), WordFor(limiter.unit));
+}
+
+bool Gate::AdmitsDraw(const Demand& demand) {
+  if (episodes_.steps() < table_.min_steps || IsShort(demand)) return false;
+  if (!table_.limiter || Balance(*table_.limiter) >= -table_.limiter->tolerance) return true;
+  return std::ranges::any_of(appends_,
+                             [this](const WaitingAppend* append) { return QueueHolding(append->steps).has_value(); });
+}
+
+std::string Gate::WhyDrawWaits(const Demand& demand) {
+  if (IsShort(demand) || !table_.limiter) {
+    for (const WaitingAppend* append : appends_) {
+      if (const std::optional<size_t> full = QueueHolding(append->steps)) {
+        return fmt::format("{}; a writer waits for room in the full queue {}", DescribeShortage(demand),
+                           Quote(table_.samplers[*full].name));
+      }
+    }
+    return DescribeShortage(demand);
+  }
+  const SamplesPerInsert& limiter = *table_.limiter;
+  const double earning = std::ceil((-limiter.tolerance - Balance(limiter)) / limiter.ratio);
+  return fmt::format("{}: the limiter needs inserts: it holds samples until {:.0f} more steps are appended",
+                     Label(table_), earning + static_cast<double>(std::max<int64_t>(0, table_.min_steps - inserted_)));
+}
+
+std::string Gate::DescribeShortage(const Demand& demand) const {
+  const int64_t steps = episodes_.steps();
+  if (steps < table_.min_steps) {
+    return fmt::format("{}: has {}, and needs {} more to reach min_steps={}", Label(table_), Count(steps, "step"),
+                       table_.min_steps - steps, table_.min_steps);
+  }
+  const Sampler* sampler = demand.sampler ? &table_.samplers[*demand.sampler] : nullptr;
+  const std::string label = sampler != nullptr ? Label(table_, *sampler) : Label(table_);
+  if (demand.sampler && std::holds_alternative<Queue>(sampler->kind)) {
+    const int64_t queued = queue(*demand.sampler).size();
+    return fmt::format("{}: has {} queued, {} short of the {} asked for", label, Count(queued, "slice"),
+                       demand.least - queued, demand.least);
+  }
+  if (steps == 0) return label + ": is empty, so nothing is eligible until a writer appends";
+  if (UniformSelector::HasStart(episodes_, demand.rule)) {
+    return fmt::format("{}: nothing is eligible: every start{} has priority 0", label,
+                       demand.rule.period > 1 ? " misses the period or" : "");
+  }
+  return label + ": " + DescribeNoStart(episodes_, demand.rule);
+}
+
+absl::Status Gate::CheckDeadlock(const Demand& demand) {
+  if (appends_.empty() || Clock::now() < newcomer_until_ || !IsShort(demand)) return absl::OkStatus();
+  const bool for_queue = demand.sampler && std::holds_alternative<Queue>(table_.samplers[*demand.sampler].kind);
+  // A queue with a learner of its own will make room, unless that learner is short of slices too.
+  const auto is_stuck = [&](size_t sampler) {
+    const auto starves = [&](const Demand* other) { return other->sampler == sampler && IsShort(*other); };
+    return episodes_.steps() < table_.min_steps || starves(&demand) || std::ranges::any_of(demands_, starves) ||
+           (!for_queue && !queue(sampler).ever_read());
+  };
+  std::set<uint64_t> stuck_writers;
+  const Sampler* full = nullptr;
+  for (const size_t sampler : blocking_queues_) {
+    for (const WaitingAppend* append : appends_) {
+      if (!leases_.Has(append->writer_id) || !Holds(sampler, append->steps) || !is_stuck(sampler)) continue;
+      stuck_writers.insert(append->writer_id);
+      full = &table_.samplers[sampler];
+    }
+  }
+  if (full == nullptr || std::ssize(stuck_writers) < leases_.size()) return absl::OkStatus();
+  return FailedPrecondition(
+      "{}, but every writer waits for room in the full queue {}; ask for less, or give the table a larger capacity",
+      DescribeShortage(demand), Quote(full->name));
+}
+
+}  // namespace replayring

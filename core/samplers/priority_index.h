@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/divider.h"
+#include "core/samplers/priority_tree.h"
+#include "core/samplers/sampler_index.h"
+#include "replayring/table.h"
+
+namespace replayring {
+
+// Each stored row has a leaf with its weight, priority^alpha, which is negative unless the row is an eligible start.
+class PriorityIndex final : public SamplerIndex {
+ public:
+  static absl::StatusOr<std::unique_ptr<PriorityIndex>> Create(const Table& table, const Sampler& sampler,
+                                                               const EpisodeIndex& episodes);
+  static int64_t Bytes(const Table& table);
+  static double WeightOf(double priority, double alpha);
+
+  PriorityIndex(const Table& table, const Sampler& sampler, const EpisodeIndex& episodes, PriorityTree tree);
+
+  void BeginCall() override;
+  void Add(const NewRows& rows) override;
+  void Interrupt(int64_t env) override;
+  void Clear() override;
+  bool Has(int64_t /*count*/) override { return tree_.Refresh().sum > 0; }
+  void Select(Random& random, Selection& selection) override;
+
+  // For a stored step.
+  void Prefetch(int64_t env, int64_t step) const { __builtin_prefetch(&tree_.leaf(LeafOf(env, step))); }
+  void SetWeight(int64_t env, int64_t step, double weight);
+
+ private:
+  struct Ring {
+    StartCursor cursor;
+    int64_t first = 0;  // No row before it is eligible, or ever will be.
+  };
+
+  int64_t LeafOf(int64_t env, int64_t step) const { return env * stride_.divisor() + capacity_.Divide(step).remainder; }
+  void Activate(int64_t env, int64_t start);
+  void ExpireBelow(int64_t env, int64_t end);
+
+  const StartRule rule_;
+  const double alpha_;
+  const Divider capacity_;
+  const Divider stride_;  // From one ring's leaves to the next one's.
+  const EpisodeIndex& episodes_;
+  PriorityTree tree_;
+  std::vector<Ring> rings_;
+  double default_weight_ = 1;
+};
+
+}  // namespace replayring

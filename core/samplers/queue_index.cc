@@ -1,0 +1,104 @@
+#include "core/samplers/queue_index.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+namespace replayring {
+namespace {
+
+// What Clear() took from a ring is no longer missed once the episode that was open then has ended.
+void EndClearedEpisode(int64_t first_step, std::span<const uint8_t> flags, int64_t& cleared_below) {
+  for (int64_t row = 0; row < std::ssize(flags) && first_step + row < cleared_below; ++row) {
+    if (flags[row] != 0) cleared_below = first_step + row + 1;
+  }
+}
+
+}  // namespace
+
+int64_t QueueIndex::WorstCaseBytes(const Table& table, const Sampler& sampler) {
+  constexpr int64_t kEmptyRingBytes = 768;  // Mostly the deque's first block.
+  constexpr int64_t kSliceBytes = 57;       // A list node, and its place in a deque.
+  return table.num_envs * (kEmptyRingBytes + StartRule::Of(sampler).MostStarts(table.capacity) * kSliceBytes);
+}
+
+void QueueIndex::Add(const NewRows& rows) {
+  const RingExtent& extent = episodes_.rings()[rows.env];
+  Ring& ring = rings_[rows.env];
+  while (!ring.queued.empty() && ring.queued.front()->start < extent.FirstWithHistory(rule_.history)) {
+    PopOldestOf(rows.env);
+    ++dropped_;
+  }
+  const int64_t first_step = extent.head - std::ssize(rows.flags);
+  EndClearedEpisode(first_step, rows.flags, ring.cleared_below);
+  ring.cursor.FollowRows(rule_, first_step, rows.flags, [&](int64_t start) { Push(rows.env, start); });
+}
+
+void QueueIndex::Interrupt(int64_t env) {
+  rings_[env].cleared_below = std::min(rings_[env].cleared_below, episodes_.rings()[env].head);
+  rings_[env].cursor.EndEpisode(rule_, episodes_.rings()[env].head, [&](int64_t start) { Push(env, start); });
+}
+
+void QueueIndex::Clear() {
+  order_.clear();
+  for (size_t env = 0; env < rings_.size(); ++env) {
+    const RingExtent& extent = episodes_.rings()[env];
+    rings_[env].queued.clear();
+    rings_[env].cleared_below = extent.head + (extent.open_start < extent.head ? rule_.history : 0);
+  }
+}
+
+void QueueIndex::Push(int64_t env, int64_t start) {
+  Ring& ring = rings_[env];
+  if (start >= episodes_.rings()[env].FirstWithHistory(rule_.history)) {
+    ring.queued.push_back(order_.insert(order_.end(), {env, start}));
+  } else if (start >= ring.cleared_below) {
+    ++dropped_;
+  }
+}
+
+void QueueIndex::PopOldestOf(int64_t env) {
+  order_.erase(rings_[env].queued.front());
+  rings_[env].queued.pop_front();
+}
+
+void QueueIndex::Select(Random& /*random*/, Selection& selection) {
+  const size_t count = std::min(selection.starts.size(), order_.size());
+  selection = {selection.envs.first(count), selection.starts.first(count), {}, 1, 1};
+  for (size_t i = 0; i < count; ++i) {
+    selection.envs[i] = order_.front().env;
+    selection.starts[i] = order_.front().start;
+    PopOldestOf(selection.envs[i]);
+  }
+  ever_read_ = true;
+}
+
+bool QueueIndex::Overwrites(int64_t env, int64_t rows, int64_t start) const {
+  const RingExtent& extent = episodes_.rings()[env];
+  return extent.head + rows - capacity_ > std::max(extent.oldest, start - rule_.history);
+}
+
+bool QueueIndex::OverwritesOwnSlices(const Steps& steps) const {
+  struct Trial {
+    StartCursor cursor;
+    int64_t cleared_below;
+    int64_t rows = 0;
+    std::optional<int64_t> first_start = {};
+  };
+  std::unordered_map<int64_t, Trial> trials;
+  const uint8_t* flags = steps.flags.data<uint8_t>();
+  for (size_t run = 0; run < steps.envs.size(); flags += steps.lengths[run++]) {
+    const int64_t env = steps.envs[run];
+    const RingExtent& extent = episodes_.rings()[env];
+    Trial& trial = trials.try_emplace(env, Trial{rings_[env].cursor, rings_[env].cleared_below}).first->second;
+    const std::span<const uint8_t> run_flags(flags, steps.lengths[run]);
+    EndClearedEpisode(extent.head + trial.rows, run_flags, trial.cleared_below);
+    trial.cursor.FollowRows(rule_, extent.head + trial.rows, run_flags, [&](int64_t start) {
+      if (!trial.first_start && start >= trial.cleared_below) trial.first_start = start;
+    });
+    trial.rows += steps.lengths[run];
+    if (trial.first_start && Overwrites(env, trial.rows, *trial.first_start)) return true;
+  }
+  return false;
+}
+
+}  // namespace replayring

@@ -1,0 +1,46 @@
+// What a table asks of each of its named samplers.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "core/episode_index.h"
+#include "core/random.h"
+#include "core/samplers/start_rule.h"
+
+namespace replayring {
+
+// The starts chosen for one batch.
+struct Selection {
+  std::span<int64_t> envs;  // A queue may shorten these two.
+  std::span<int64_t> starts;
+  std::span<double> probabilities;  // Written only if `probability` stays 0.
+  double probability = 0;           // Of every start, if they have the same.
+  double least_probability = 0;     // Among all that could have been drawn.
+};
+
+// It follows the table's EpisodeIndex, and is told of each change after that has had it. Not thread-safe.
+class SamplerIndex {
+ public:
+  // The newest rows of a ring.
+  struct NewRows {
+    int64_t env;
+    std::span<const uint8_t> flags;  // As a writer gives them.
+    const std::byte* priorities;     // Unaligned doubles, or null. NaN stands for none.
+  };
+
+  virtual ~SamplerIndex() = default;
+
+  // Before the rows of each of a writer's calls.
+  virtual void BeginCall() {}
+  virtual void Add(const NewRows& rows) = 0;
+  // The ring's open episode has ended with its newest row.
+  virtual void Interrupt(int64_t env) = 0;
+  virtual void Clear() = 0;
+
+  // Whether Select would find at least `count` starts.
+  virtual bool Has(int64_t count) = 0;
+  virtual void Select(Random& random, Selection& selection) = 0;
+};
+
+}  // namespace replayring

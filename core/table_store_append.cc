@@ -1,0 +1,132 @@
+// TableStore's appends: wait for the gate and for pins, then store.
+#include <algorithm>
+
+#include "absl/cleanup/cleanup.h"
+#include "core/schema.h"
+#include "core/status.h"
+#include "core/table_store.h"
+
+namespace replayring {
+
+absl::Status TableStore::Append(uint64_t writer_id, uint64_t sequence, const Steps& steps, Wait& wait) {
+  RR_ASSIGN_OR_RETURN(const MatchedSteps arrays, CheckSteps(table_, steps));
+  const MutexLock lock(mutex_);
+  RR_RETURN_IF_ERROR(FindLease(writer_id).status());
+  for (const int32_t env : steps.envs) {
+    if (!leases_.Owns(writer_id, env)) {
+      return InvalidArgument("{}: environment {} is not leased to this writer", Label(table_), env);
+    }
+  }
+  RR_ASSIGN_OR_RETURN(Leases::Lease* const lease, AwaitRoom(writer_id, sequence, steps, wait));
+  if (lease == nullptr) return absl::OkStatus();
+  Store(steps, arrays);
+  ++lease->sequence;
+  appended_ += steps.rows();
+  gate_.CountAppend(steps.rows());
+  readers_.NotifyAll();
+  return absl::OkStatus();
+}
+
+absl::Status TableStore::CheckAppend(const Steps& steps) {
+  RR_RETURN_IF_ERROR(Within(Label(table_), CheckRunsAndFlags(steps)));
+  for (const int32_t env : steps.envs)
+    RR_RETURN_IF_ERROR(Within(Label(table_), CheckRange("an environment's id", env, 0, table_.num_envs - 1)));
+  const MutexLock lock(mutex_);
+  RR_RETURN_IF_ERROR(closed_);
+  return gate_.CheckOwnSlices(steps);
+}
+
+// Each kind of wait lets go of the mutex, so after it everything is checked again.
+absl::StatusOr<Leases::Lease*> TableStore::AwaitRoom(uint64_t writer_id, uint64_t sequence, const Steps& steps,
+                                                     Wait& wait) {
+  const auto overwrites = [&](Pin& pin) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    const std::span<const RingExtent> rings = index_.rings();
+    return incoming_.Any(
+        steps, [&](int64_t env, int64_t rows) { return pin.Blocks(env, rings[env].head + rows - table_.capacity); });
+  };
+  const auto obstacle = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS { return Obstacle{gate_.WhyAppendWaits(steps)}; };
+  const Gate::WaitingAppend waiting{writer_id, steps};
+  bool held = false;
+  const absl::Cleanup end_wait = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    if (!held) return;
+    gate_.EndWait(&waiting);
+    if (Leases::Lease* lease = leases_.Renew(writer_id)) --lease->holds;
+  };
+
+  for (;;) {
+    RR_ASSIGN_OR_RETURN(Leases::Lease* const lease, FindLease(writer_id));
+    if (sequence != 0 && sequence <= lease->sequence) return nullptr;
+    if (sequence > lease->sequence + 1) {
+      return FailedPrecondition("{}: expected the writer's append number {}, got {}", Label(table_),
+                                lease->sequence + 1, sequence);
+    }
+    RR_RETURN_IF_ERROR(gate_.CheckOwnSlices(steps));
+    if (gate_.AdmitsAppend(steps)) {
+      if (!AwaitUnpinned(writer_id, overwrites)) return lease;
+      continue;
+    }
+    if (!std::exchange(held, true)) {
+      ++lease->holds;
+      gate_.BeginWait(&waiting);
+      readers_.NotifyAll();
+    }
+    RR_RETURN_IF_ERROR(wait.Block(mutex_, writers_, obstacle));
+  }
+}
+
+void TableStore::Store(const Steps& steps, const MatchedSteps& arrays) {
+  append_plan_.runs.clear();
+  int64_t first_row = 0;
+  size_t call = 0;
+  size_t next_call_run = 0;
+  incoming_.ForEachRun(steps, [&](size_t run, int64_t rows_from_here) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    if (run == next_call_run) {
+      for (const auto& sampler : samplers_) sampler->BeginCall();
+      next_call_run += steps.calls.empty() ? steps.envs.size() : steps.calls[call++];
+    }
+    const int32_t env = steps.envs[run];
+    const std::span<const uint8_t> flags(steps.flags.data<uint8_t>() + first_row, steps.lengths[run]);
+    // Rows that this same append overwrites are never copied, so no two runs of the plan overlap.
+    StoreRun(env, flags, first_row, std::clamp<int64_t>(rows_from_here - table_.capacity, 0, std::ssize(flags)));
+    for (size_t i = 0; i < samplers_.size(); ++i) {
+      const std::byte* priorities = arrays.priorities[i];
+      samplers_[i]->Add({env, flags, priorities != nullptr ? priorities + first_row * sizeof(double) : nullptr});
+    }
+    first_row += std::ssize(flags);
+  });
+
+  append_plan_.copies.clear();
+  for (size_t i = 0; i < arrays.fields.size(); ++i)
+    append_plan_.copies.push_back({arrays.fields[i]->bytes(), rings_.field(i)});
+  RunAppend(append_plan_, *executor_);
+}
+
+// Stores the flags, moves the index on, and plans the copies of the fields.
+void TableStore::StoreRun(int32_t env, std::span<const uint8_t> flags, int64_t first_row, int64_t skipped) {
+  const int64_t capacity = table_.capacity;
+  const int64_t rows = std::ssize(flags);
+  const RingExtent& ring = index_.rings()[env];
+  const int64_t first_step = ring.head;
+  index_.Advance(env, rows);
+
+  const int64_t first_position = (first_step + skipped) % capacity;
+  int64_t position = first_position;
+  for (int64_t row = 0; row < rows; ++row) {
+    if (row >= skipped) {
+      rings_.flag(env, position) = flags[row] | kStepStored | (first_step + row == ring.open_start ? kStepFirst : 0);
+      if (++position == capacity) position = 0;
+    }
+    if (flags[row] != 0) index_.EndEpisode(env, first_step + row + 1);
+  }
+
+  const auto add_run = [&](int64_t at, int64_t from_row, int64_t count) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    if (count == 0) return;
+    append_plan_.runs.push_back(
+        {env, static_cast<int32_t>(at), static_cast<int32_t>(from_row), static_cast<int32_t>(count)});
+  };
+  const int64_t unwrapped = std::min(rows - skipped, capacity - first_position);
+  add_run(first_position, first_row + skipped, unwrapped);
+  add_run(0, first_row + skipped + unwrapped, rows - skipped - unwrapped);
+}
+
+}  // namespace replayring

@@ -1,0 +1,112 @@
+// TableStore's writing back: priorities and fields of slices that were sampled before.
+#include <algorithm>
+
+#include "core/kernels/cpu/convert.h"
+#include "core/samplers/priority_index.h"
+#include "core/samplers/settings.h"
+#include "core/schema.h"
+#include "core/status.h"
+#include "core/table_store.h"
+#include "core/text.h"
+
+namespace replayring {
+namespace {
+
+// `values` in the field's dtype, and contiguous.
+absl::StatusOr<Array> ConvertValues(const Field& field, const Array& values, Reduce reduce, Allocator allocate) {
+  const Shape shape = Prepend({values.shape()[0], values.shape()[1]}, field.shape);
+  if (values.shape() != shape || (!CanConvert(values.dtype(), field.dtype) && values.size() > 0)) {
+    return InvalidArgument("expected {}, got {}", FormatType(field.dtype, shape), FormatType(values));
+  }
+  if (reduce == Reduce::kAdd && field.dtype == DType::kBool) return InvalidArgument("bools cannot be added");
+  if ((values.dtype() == field.dtype && values.contiguous()) || values.size() == 0) return values;
+  const ArrayType type{field.dtype, shape};
+  RR_ASSIGN_OR_RETURN(const std::vector<Array> converted, AllocateArrays(std::span(&type, 1), allocate));
+  RR_RETURN_IF_ERROR(CopyArray(values, converted[0]));
+  return converted[0];
+}
+
+}  // namespace
+
+absl::Status TableStore::Apply(const SliceUpdate& update, Allocator allocate) {
+  RR_RETURN_IF_ERROR(CheckUpdate(update));
+  return update.priorities ? SetPriorities(update, *update.priorities) : Scatter(update, allocate);
+}
+
+absl::Status TableStore::CheckIds(std::span<const SliceId> ids) const {
+  RR_RETURN_IF_ERROR(closed_);
+  for (const SliceId& id : ids) {
+    if (id.table == id_ && (id.env >= table_.num_envs || id.start > index_.rings()[id.env].head - id.rows)) {
+      return InvalidArgument("{}: the ids are not from a batch", Label(table_));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status TableStore::SetPriorities(const SliceUpdate& update, const Array& priorities) {
+  constexpr size_t kAhead = 16;
+  RR_ASSIGN_OR_RETURN(const size_t sampler, FindPrioritized(table_, update.sampler));
+  const double alpha = std::get<Prioritized>(table_.samplers[sampler].kind).alpha;
+  const std::span<const SliceId> ids = update.ids;
+  std::vector<double> weights(ids.size());
+  for (size_t i = 0; i < ids.size(); ++i) weights[i] = PriorityIndex::WeightOf(priorities.data<double>()[i], alpha);
+
+  const MutexLock lock(mutex_);
+  RR_RETURN_IF_ERROR(CheckIds(ids));
+  if (!repeats_.Admit(update.sender_id, update.sequence)) return absl::OkStatus();
+  auto& index = static_cast<PriorityIndex&>(*samplers_[sampler]);
+  for (size_t i = 0; i < ids.size(); ++i) {
+    if (const size_t next = i + kAhead; next < ids.size() && ids[next].table == id_) {
+      index.Prefetch(ids[next].env, ids[next].start);
+    }
+    if (ids[i].table == id_ && ids[i].start >= index_.rings()[ids[i].env].oldest) {
+      index.SetWeight(ids[i].env, ids[i].start, weights[i]);
+    } else {
+      ++stale_updates_;
+    }
+  }
+  readers_.NotifyAll();
+  if (gate_.appends_wait()) writers_.NotifyAll();
+  return absl::OkStatus();
+}
+
+absl::Status TableStore::Scatter(const SliceUpdate& update, Allocator allocate) {
+  RR_ASSIGN_OR_RETURN(const std::vector<const Array*> given, MatchFields(table_, update.fields));
+  ScatterPlan plan{.capacity = table_.capacity,
+                   .length = update.fields.item(0).second.shape()[1],
+                   .add = update.reduce == Reduce::kAdd};
+  std::vector<Array> values;
+  for (size_t i = 0; i < given.size(); ++i) {
+    if (given[i] == nullptr) continue;
+    const Field& field = table_.fields[i];
+    absl::StatusOr<Array> converted = ConvertValues(field, *given[i], update.reduce, allocate);
+    if (!converted.ok()) return Within(Label(table_, field.name), converted.status());
+    plan.copies.push_back({converted->bytes(), rings_.field(i), field.dtype});
+    values.push_back(*std::move(converted));
+  }
+
+  const MutexLock lock(mutex_);
+  RR_RETURN_IF_ERROR(CheckIds(update.ids));
+  AwaitUnpinned(/*writer_id=*/0, [&](Pin& pin) {
+    return std::ranges::any_of(
+        update.ids, [&](const SliceId& id) { return id.table == id_ && pin.Blocks(id.env, id.start + id.rows); });
+  });
+  if (!repeats_.Admit(update.sender_id, update.sequence)) return absl::OkStatus();
+  plan.runs.reserve(update.ids.size());
+  for (int64_t slice = 0; slice < std::ssize(update.ids); ++slice) {
+    const SliceId& id = update.ids[slice];
+    if (id.table != id_) {
+      ++stale_updates_;
+      continue;
+    }
+    const int64_t wanted = id.start + update.offset;
+    const int64_t begin = std::max(wanted, index_.rings()[id.env].oldest);
+    const int64_t end = std::min(wanted + plan.length, id.start + id.rows);
+    if (begin < end) plan.runs.push_back({id.env, begin, end - begin, slice * plan.length + begin - wanted});
+    if (begin >= end && wanted < end) ++stale_updates_;
+  }
+  RunScatter(plan, *executor_);
+  return absl::OkStatus();
+}
+
+}  // namespace replayring

@@ -1,0 +1,173 @@
+// Queries, and the batches that answer them.
+#include "core/text.h"
+#include "proto/array_codec.h"
+
+namespace replayring {
+namespace {
+
+static_assert(v1::STACK_PAD_ZERO == static_cast<int>(StackPad::kZero) + 1);
+
+void EncodeDraw(const DrawRequest& draw, v1::Draw& message) {
+  message.set_batch_size(draw.batch_size);
+  if (draw.boundary) message.set_boundary(EncodeEnum<v1::Boundary>(*draw.boundary));
+  if (draw.seed) message.set_seed(*draw.seed);
+  message.set_batch_index(draw.batch_index);
+  message.set_sampler(draw.sampler);
+  if (draw.min_batch_size) message.set_min_batch_size(*draw.min_batch_size);
+}
+
+absl::StatusOr<DrawRequest> DecodeDraw(const v1::Draw& message) {
+  DrawRequest draw{
+      .batch_size = message.batch_size(), .batch_index = message.batch_index(), .sampler = message.sampler()};
+  if (message.boundary() != v1::BOUNDARY_UNSPECIFIED) {
+    RR_ASSIGN_OR_RETURN(draw.boundary, DecodeEnum(message.boundary(), Boundary::kEpisode, Boundary::kPad));
+  }
+  if (message.has_seed()) draw.seed = message.seed();
+  if (message.has_min_batch_size()) draw.min_batch_size = message.min_batch_size();
+  return draw;
+}
+
+// Calls encode(name, array, its message) for each array of a batch.
+template <typename Encode>
+void EncodeBatchWith(const BatchData& batch, v1::Batch& message, Encode encode) {
+  for (const auto& [name, array] : batch.fields) encode(name, array, *message.add_fields());
+  for (const auto& [name, array] : batch.next) encode(name, array, *message.add_next());
+  encode("", batch.flags, *message.mutable_flags());
+  encode("", batch.envs, *message.mutable_envs());
+  encode("", batch.starts, *message.mutable_starts());
+  encode("", batch.probabilities, *message.mutable_probabilities());
+  if (batch.rows.size() > 0) encode("", batch.rows, *message.mutable_rows());
+  if (batch.discounts.size() > 0) encode("", batch.discounts, *message.mutable_discounts());
+  message.set_length(batch.length);
+  message.set_table_id(batch.table_id);
+  message.set_least_probability(batch.least_probability);
+}
+
+absl::Status DecodeMetadata(const v1::Batch& message, const WholePayload& payload, const Query& query,
+                            BatchData& batch) {
+  const auto* draw = std::get_if<DrawRequest>(&query.slices);
+  const int64_t size = message.envs().shape_size() == 1 ? message.envs().shape(0) : -1;
+  const int64_t length = batch.length;
+  if (size < (draw != nullptr ? draw->least() : query.batch_size()) || size > query.batch_size() || length < 1 ||
+      length != query.length.value_or(length)) {
+    return InvalidArgument("{} slices of length {}", size, length);
+  }
+  const Shape flags = query.transitions ? Shape{size, 0} : query.time_major ? Shape{length, size} : Shape{size, length};
+  RR_ASSIGN_OR_RETURN(batch.flags, DecodeAligned("flags", message.flags(), payload, DType::kUInt8, flags));
+  RR_ASSIGN_OR_RETURN(batch.envs, DecodeAligned("envs", message.envs(), payload, DType::kInt64, {size}));
+  RR_ASSIGN_OR_RETURN(batch.starts, DecodeAligned("starts", message.starts(), payload, DType::kInt64, {size}));
+  RR_ASSIGN_OR_RETURN(batch.probabilities,
+                      DecodeAligned("probabilities", message.probabilities(), payload, DType::kFloat64, {size}));
+  if (message.has_rows()) {
+    RR_ASSIGN_OR_RETURN(batch.rows, DecodeAligned("rows", message.rows(), payload, DType::kInt32, {size}));
+  }
+  if (query.transitions) {
+    RR_ASSIGN_OR_RETURN(batch.discounts,
+                        DecodeAligned("discounts", message.discounts(), payload, DType::kFloat32, {size}));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+void EncodeQuery(const Query& query, v1::Query& message) {
+  message.set_table(query.table);
+  if (const auto* draw = std::get_if<DrawRequest>(&query.slices)) {
+    EncodeDraw(*draw, *message.mutable_draw());
+  } else {
+    const auto& named = std::get<NamedSlices>(query.slices);
+    message.mutable_read()->mutable_envs()->Add(named.envs.begin(), named.envs.end());
+    message.mutable_read()->mutable_starts()->Add(named.starts.begin(), named.starts.end());
+  }
+  message.set_length(query.length.value_or(0));
+  for (const std::string& field : query.fields) message.add_fields(field);
+  message.set_time_major(query.time_major);
+  for (const Stack& stack : query.stack) {
+    v1::Stack& out = *message.add_stack();
+    out.set_field(stack.field);
+    out.set_frames(stack.frames);
+    out.set_pad(EncodeEnum<v1::StackPad>(stack.pad));
+  }
+  if (query.transitions) {
+    v1::Transitions& out = *message.mutable_transitions();
+    out.set_n_step(query.transitions->n_step.value_or(0));
+    out.set_gamma(query.transitions->gamma);
+    out.set_reward(query.transitions->reward);
+  }
+  EncodeFields(query.expected, *message.mutable_expected());
+}
+
+absl::StatusOr<Query> DecodeQuery(const v1::Query& message) {
+  Query query{.table = message.table(),
+              .slices = NamedSlices{SpanOf(message.read().envs()), SpanOf(message.read().starts())},
+              .fields = {message.fields().begin(), message.fields().end()},
+              .time_major = message.time_major()};
+  if (message.length() != 0) query.length = message.length();
+  for (const v1::Stack& stack : message.stack()) {
+    RR_ASSIGN_OR_RETURN(const StackPad pad, DecodeEnum(stack.pad(), StackPad::kRepeat, StackPad::kZero));
+    query.stack.push_back({stack.field(), stack.frames(), pad});
+  }
+  if (message.has_transitions()) {
+    const v1::Transitions& in = message.transitions();
+    const TransitionOptions defaults;
+    query.transitions = TransitionRequest{in.n_step() != 0 ? std::optional(in.n_step()) : std::nullopt,
+                                          in.has_gamma() ? in.gamma() : defaults.gamma,
+                                          in.reward().empty() ? defaults.reward : in.reward()};
+  }
+  RR_ASSIGN_OR_RETURN(query.expected, DecodeFields(message.expected()));
+  if (message.has_read()) return query;
+  if (!message.has_draw()) return InvalidArgument("a query needs either `draw` or `read`");
+  RR_ASSIGN_OR_RETURN(query.slices, DecodeDraw(message.draw()));
+  return query;
+}
+
+void EncodeBatch(const BatchData& batch, v1::Batch& message, Payload& payload) {
+  EncodeBatchWith(batch, message, [&](const std::string& name, const Array& array, v1::Array& out) {
+    EncodeArray(name, array, out, payload);
+  });
+}
+
+absl::StatusOr<BatchData> DecodeBatch(const v1::Batch& message, const WholePayload& payload, const Query& query) {
+  BatchData batch;
+  batch.length = message.length();
+  batch.time_major = query.time_major;
+  batch.table_id = message.table_id();
+  batch.least_probability = message.least_probability();
+  RR_ASSIGN_OR_RETURN(batch.fields, DecodeArrays(message.fields(), payload));
+  RR_ASSIGN_OR_RETURN(batch.next, DecodeArrays(message.next(), payload));
+  if (const absl::Status status = DecodeMetadata(message, payload, query, batch); !status.ok()) {
+    return DataLoss("the server sent another batch than was asked for: {}", Message(status));
+  }
+  for (const Field& expected : query.expected) {
+    const Array* array = batch.fields.Find(expected.name);
+    if (array == nullptr || array->dtype() != expected.dtype || array->shape() != expected.shape) {
+      return DataLoss("the server sent field {} in another form than was asked for", Quote(expected.name));
+    }
+  }
+  return batch;
+}
+
+void EncodeSharedBatch(const BatchData& batch, const std::byte* slot, v1::ShmResponse& message) {
+  const auto encode = [slot](const std::string& name, const Array& array, v1::Array& out) {
+    DescribeArray(name, array, out);
+    out.set_offset(array.bytes() - slot);
+  };
+  RR_CHECK(batch.shorthand);
+  EncodeBatchWith(batch, *message.mutable_batch(), encode);
+  if (batch.shorthand->summaries.size() > 0) encode("", batch.shorthand->summaries, *message.mutable_summaries());
+  message.set_probability(batch.shorthand->probability);
+}
+
+absl::StatusOr<BatchData> DecodeSharedBatch(const v1::ShmResponse& message, const WholePayload& slot,
+                                            const Query& query) {
+  RR_ASSIGN_OR_RETURN(BatchData batch, DecodeBatch(message.batch(), slot, query));
+  Array summaries;
+  if (message.has_summaries() && !query.time_major && !query.transitions) {
+    RR_ASSIGN_OR_RETURN(summaries,
+                        DecodeAligned("summaries", message.summaries(), slot, DType::kUInt8, batch.envs.shape()));
+  }
+  batch.shorthand = {message.probability(), std::move(summaries)};
+  return batch;
+}
+
+}  // namespace replayring
