@@ -1,5 +1,7 @@
 """The YAML file of `replayring serve`."""
 
+from dataclasses import replace
+
 import pytest
 
 import replayring as rr
@@ -135,3 +137,59 @@ def test_a_file_that_cannot_be_read_is_named(tmp_path):
 
 def test_a_table_above_the_memory_limit_stops_the_start(save):
     assert "memory limit is 1 MiB" in refusal(save(CONFIG.replace("4GiB", "1MiB")), status=1)
+
+
+PACED = (
+    CONFIG
+    + """\
+    samplers:
+      per: {type: prioritized, n_step: 3}
+      fifo: {type: queue, length: 16, period: 15}
+    limiter: {ratio: 8, unit: slices, tolerance: 100}
+"""
+)
+
+
+def test_samplers_and_the_limiter_have_the_defaults_of_the_package(serve, connect, save):
+    samplers = {"per": rr.Prioritized(n_step=3), "fifo": rr.Queue(length=16, period=15)}
+    expected = replace(TABLE, samplers=samplers, limiter=rr.SamplesPerInsert(8, unit="slices", tolerance=100))
+    assert connect(serve("--config", save(PACED)), "grpc").info(TABLE.name).table == expected
+
+
+def test_every_setting_of_a_sampler_and_the_limiter_is_read(serve, connect, save):
+    text = (
+        PACED.replace("n_step: 3", "length: 80, boundary: pad, period: 40, history: 3, alpha: 0.9")
+        .replace("period: 15", "period: 15, boundary: episode, history: 2, on_full: drop")
+        .replace("8, unit: slices, tolerance: 100", "0.125, unit: steps, tolerance: 10_000")
+    )
+    read = connect(serve("--config", save(text)), "grpc").info(TABLE.name).table
+    assert read.samplers == {
+        "per": rr.Prioritized(length=80, boundary="pad", period=40, history=3, alpha=0.9),
+        "fifo": rr.Queue(length=16, period=15, boundary="episode", history=2, on_full="drop"),
+    }
+    assert read.limiter == rr.SamplesPerInsert(0.125, unit="steps", tolerance=10_000)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "facts"),
+    [
+        ("type: prioritized", "type: heap", ["line 13", "prioritized", "queue"]),
+        ("type: prioritized, ", "", ["line 13", "type"]),
+        ("{type: prioritized, n_step: 3}", "prioritized", ["line 13", "type"]),
+        ("n_step:", "nstep:", ["line 13", '"nstep"', '"n_step"']),
+        ("n_step: 3", "n_step: 3, length: 4", ['"per"', "n_step", "length"]),
+        ("n_step: 3", "alpha: high", ["line 13", "alpha", '"high"']),
+        ("n_step: 3", "alpha: -1", ["alpha"]),
+        ("fifo", "per", ["line 14", "twice"]),
+        (", period: 15", "", ["line 14", '"period"']),
+        ("period: 15", "period: 15, alpha: 1", ["line 14", '"alpha"']),
+        ("period: 15", "period: 15, on_full: wait", ["line 14", '"wait"', "drop"]),
+        ("slices", "batches", ["line 15", '"batches"', "steps"]),
+        (", tolerance: 100", "", ["line 15", '"tolerance"']),
+        ("ratio: 8", "ratio: 0", ["ratio"]),
+        ("{ratio: 8, unit: slices, tolerance: 100}", "8", ["line 15", "limiter"]),
+    ],
+)
+def test_a_mistake_in_a_sampler_or_the_limiter_is_reported(save, old, new, facts):
+    message = refusal(save(PACED.replace(old, new)))
+    assert [fact for fact in ["my config.yaml", *facts] if fact not in message] == [], message

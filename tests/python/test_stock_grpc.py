@@ -214,6 +214,96 @@ def test_a_query_that_cannot_be_served_gets_its_status_code(pb, stub, query, cod
     assert appended(pb, stub) == 0
 
 
+def packed(*arrays):
+    """The descriptions of named arrays of 8-byte elements, and their payload."""
+    descriptions, payload = [], b""
+    for name, array in arrays:
+        dtype = f"D_TYPE_{array.dtype.name.upper()}"
+        descriptions.append({"name": name, "dtype": dtype, "shape": array.shape, "offset": len(payload)})
+        payload += array.tobytes()
+    return descriptions, payload
+
+
+@pytest.fixture
+def draw(pb, stub):
+    """Draws from table "p", which has one terminated episode of rows 0 to 3, with priorities 1, 1 and 2."""
+    fields = [{"name": "x", "dtype": "D_TYPE_INT64"}, {"name": "reward", "dtype": "D_TYPE_FLOAT64"}]
+    samplers = [{"name": "per", "prioritized": {"n_step": 2, "alpha": 1}}]
+    table = {"name": "p", "fields": fields, "num_envs": 1, "capacity": 10, "samplers": samplers}
+    stub.CreateTable(pb.CreateTableRequest(table=table), timeout=PATIENCE)
+    stub.OpenWriter(pb.OpenWriterRequest(table="p", writer_id=7, count=1), timeout=PATIENCE)
+    (x, reward, priority), payload = packed(
+        ("x", np.arange(4)), ("reward", np.array([1.0, 2, 4, 8])), ("per", np.array([1.0, 1, 2, 9]))
+    )
+    flags = {"dtype": "D_TYPE_UINT8", "shape": [4], "offset": len(payload)}
+    payload += bytes([0, 0, 0, pb.STEP_FLAG_LAST | pb.STEP_FLAG_TERMINAL])
+    changes = {"table": "p", "fields": [x, reward], "priorities": [priority], "flags": flags, "payload": payload}
+    append(stub, append_request(pb, 1, *range(4), **changes))
+
+    def draw():
+        """For each start in order: its id, and its x, return, next x, discount and probability."""
+        query = {"table": "p", "draw": {"batch_size": 100, "sampler": "per", "seed": 0}, "transitions": {"gamma": 0.5}}
+        response = stub.Sample(pb.SampleRequest(query=query), timeout=PATIENCE)
+        batch, payload = response.batch, response.payload
+        now, later = ({array.name: array for array in arrays} for arrays in (batch.fields, batch.next))
+        starts, indices = np.unique(decode(batch.starts, payload), return_index=True)
+        columns = [(now["x"], "i8"), (now["reward"], "f8"), (later["x"], "i8"), (batch.discounts, "f4")]
+        values = [decode(array, payload, dtype)[indices] for array, dtype in [*columns, (batch.probabilities, "f8")]]
+        ids = np.empty((len(starts), 5), np.int64)
+        ids[:] = [np.uint64(batch.table_id).view(np.int64), 0, 0, 0, batch.length]
+        ids[:, 2], ids[:, 3] = starts, decode(batch.rows, payload, np.int32)[indices]
+        return ids, np.column_stack(values).tolist()
+
+    return draw
+
+
+def priority_request(pb, ids, priorities, /, **changes):
+    (ids, priorities), payload = packed(("", ids), ("", np.array(priorities, np.float64)))
+    return pb.UpdateRequest(**{"table": "p", "ids": ids, "priorities": priorities, "payload": payload} | changes)
+
+
+def update(stub, *requests):
+    assert len(list(stub.Update(iter(requests), timeout=PATIENCE))) == len(requests)
+
+
+def test_prioritized_transitions_are_drawn_and_their_priorities_updated(pb, stub, draw):
+    ids, transitions = draw()
+    assert transitions == [[0, 2, 2, 0.25, 0.25], [1, 4, 3, 0, 0.25], [2, 4, 3, 0, 0.5]]
+    assert ids[:, 3:].tolist() == [[3, 3], [3, 3], [2, 3]]
+    update(stub, priority_request(pb, ids, [3, 0, 1]))
+    assert draw()[1] == [[0, 2, 2, 0.25, 0.75], [2, 4, 3, 0, 0.25]]
+
+
+def test_a_repeated_update_is_acknowledged_and_dropped(pb, stub, draw):
+    (ids, x), payload = packed(("", draw()[0][:1]), ("x", np.array([[10]])))
+    request = {"table": "p", "ids": ids, "fields": [x], "reduce": "REDUCE_ADD", "payload": payload, "sender_id": 5}
+    update(stub, *(pb.UpdateRequest(sequence=number, **request) for number in (1, 1, 2)))
+    update(stub, pb.UpdateRequest(sequence=2, **request))
+    assert [transition[0] for transition in draw()[1]] == [20, 1, 2]
+
+
+def test_a_malformed_update_is_refused_and_changes_nothing(pb, stub, draw):
+    ids, before = draw()
+    malformed = [
+        {"sampler": "typo"},
+        {"payload": b"short"},
+        {"reduce": 99},
+        {"ids": None},
+        {"ids": {"dtype": "D_TYPE_INT64", "shape": [3, 4]}},
+        {"ids": {"dtype": "D_TYPE_INT64", "shape": [3, 5], "offset": 1}},
+        {"fields": [{"name": "x", "dtype": "D_TYPE_INT64", "shape": [3, 1]}]},
+    ]
+    requests = [priority_request(pb, ids, [3, 0, 1], **changes) for changes in malformed]
+    requests += [priority_request(pb, ids, priorities) for priorities in ([3, 0], [3, np.nan, 1])]
+    for column, value in [(1, -1), (1, 1), (2, -1), (2, 4), (2, 2**63 - 1), (3, 0), (3, 4), (4, 2**62)]:
+        wrong = ids.copy()
+        wrong[-1, column] = value
+        requests.append(priority_request(pb, wrong, [3, 0, 1]))
+    for request in requests:
+        assert status_of(lambda request=request: update(stub, request)) == Code.INVALID_ARGUMENT, request
+    assert draw()[1] == before
+
+
 def test_every_method_refuses_bytes_that_are_no_message(pb, stub, channel):
     service = pb.DESCRIPTOR.services_by_name["ReplayService"]
     for method in service.methods:

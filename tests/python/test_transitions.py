@@ -1,0 +1,158 @@
+"""Transitions, their n-step returns and their discounts."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+
+import replayring as rr
+from replayring.integrations.gymnasium import Recorder, fields_for
+from tables import new_writer, table
+
+FIELDS = {"x": rr.Field("int64"), "reward": rr.Field("float32")}
+
+
+def write_episode(writer, x, rewards=None, *, is_last=False, is_terminal=False):
+    """The flags are those of the last row."""
+    final = np.arange(len(x))[None] == len(x) - 1
+    steps = {"x": [x], "reward": [rewards or [0] * len(x)]}
+    writer.extend(steps, is_last=final & is_last, is_terminal=final & is_terminal)
+    writer.flush()
+
+
+def transitions(client, field="x", **options):
+    """Every transition of a small table, as (first value, next value) to (return, discount)."""
+    t = client.sample_transitions("t", batch_size=1000, seed=0, **options)
+    pairs = zip(t[field].tolist(), t.next[field].tolist(), strict=True)
+    found = dict(zip(pairs, zip(t["reward"].tolist(), t.discount.tolist(), strict=True), strict=True))
+    np.testing.assert_allclose(t.probability, 1 / len(found))
+    return found
+
+
+@pytest.fixture(params=[None, "per"], ids=["uniform", "prioritized"])
+def sampler(request):
+    return request.param
+
+
+@pytest.fixture
+def writer(client):
+    return new_writer(client, FIELDS, samplers={"per": rr.Prioritized(n_step=3)})
+
+
+def test_the_newest_row_of_an_open_episode_starts_nothing(client, writer):
+    write_episode(writer, [5, 6, 7])
+    assert transitions(client).keys() == {(5, 6), (6, 7)}
+
+
+def test_an_open_episode_gives_no_shortened_transition(client, writer, sampler):
+    write_episode(writer, [0, 1, 2])
+    with pytest.raises(rr.Timeout):
+        client.sample_transitions("t", batch_size=1, n_step=3, sampler=sampler, timeout=0)
+    write_episode(writer, [3])
+    assert transitions(client, n_step=3, sampler=sampler).keys() == {(0, 3)}
+
+
+@pytest.mark.parametrize(("is_terminal", "discount"), [(False, 0.25), (True, 0)])
+def test_a_return_stops_at_the_end_of_its_episode(client, writer, sampler, is_terminal, discount):
+    write_episode(writer, [0, 1, 2], [1, 1, 100], is_last=True, is_terminal=is_terminal)
+    write_episode(writer, [10, 11], [100, 100])
+    assert transitions(client, n_step=3, gamma=0.5, sampler=sampler) == {
+        (0, 2): (1.5, discount),
+        (1, 2): (1, 2 * discount),
+    }
+
+
+def test_the_reward_of_a_final_row_is_never_used(client, writer, sampler):
+    write_episode(writer, [0, 1, 2, 3, 4, 5], [1, 1, 1, 1, 1, np.nan], is_last=True)
+    assert transitions(client, n_step=3, gamma=1, sampler=sampler) == {
+        (start, min(start + 3, 5)): (min(3, 5 - start), 1) for start in range(5)
+    }
+
+
+def test_an_interrupted_episode_bootstraps_and_is_not_joined_to_the_next(client, writer):
+    write_episode(writer, [0, 1, 2])
+    writer.close()
+    write_episode(client.writer("t", envs=1), [10, 11])
+    assert transitions(client, gamma=0.5) == dict.fromkeys([(0, 1), (1, 2), (10, 11)], (0, 0.5))
+
+
+def test_the_defaults_are_one_step_and_a_gamma_of_99_percent(client, writer):
+    write_episode(writer, [0, 1], [2, 3])
+    assert transitions(client) == {(0, 1): (2, np.float32(0.99))}
+
+
+class OneStep(gym.Env):
+    """Goes from 10 to 11, where time runs out; and from 0 to 1 in every later episode."""
+
+    observation_space = gym.spaces.Discrete(12)
+    action_space = gym.spaces.Discrete(1)
+    first = 10
+
+    def reset(self, *, seed=None, options=None):
+        self.position, self.first = self.first, 0
+        return self.position, {}
+
+    def step(self, action):
+        return self.position + 1, 1.0, False, True, {}
+
+
+@pytest.mark.parametrize("mode", gym.vector.AutoresetMode, ids=lambda mode: mode.name)
+def test_a_time_limit_bootstraps_and_a_reset_is_no_transition(client, mode):
+    env = gym.vector.SyncVectorEnv([OneStep], autoreset_mode=mode)
+    client.create_table(table(fields_for(env)))
+    with client.writer("t", envs=1) as writer:
+        env = Recorder(env, writer)
+        env.reset()
+        for _ in range(4):
+            truncated = env.step(np.zeros(1, np.int64))[3]
+            if mode == gym.vector.AutoresetMode.DISABLED:
+                env.reset(options={"reset_mask": truncated})
+        env.close()
+    t = client.sample_transitions("t", batch_size=200, gamma=0.5, seed=0)
+    assert set(zip(t["obs"].tolist(), t.next["obs"].tolist(), strict=True)) == {(10, 11), (0, 1)}
+    assert (t.discount == 0.5).all()
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int64", "float16", "bfloat16", "float32", "float64"])
+def test_a_return_is_float32_unless_the_reward_is_float64(client, dtype):
+    with new_writer(client, {"gain": rr.Field(dtype, 2)}) as writer:
+        writer.extend({"gain": torch.tensor([[[1, 0], [1, 1], [1, 1]]]).to(getattr(torch, dtype))})
+    t = client.sample_transitions("t", batch_size=20, n_step=2, gamma=0.1, reward="gain", seed=0)
+    expected = np.array([1.1, 0.1], "float64" if dtype == "float64" else "float32")
+    np.testing.assert_array_equal(t["gain"][t.start == 0][0], expected, strict=True)
+
+
+def test_fields_choose_what_is_gathered_at_both_ends(client):
+    fields = {"obs": {"a": rr.Field("uint8", 2), "b": rr.Field("int8")}, **FIELDS}
+    with new_writer(client, fields) as writer:
+        writer.extend({"obs": {"a": [[[1, 2], [3, 4]]], "b": [[5, 6]]}, "x": [[0, 1]], "reward": [[7, 8]]})
+    t = client.sample_transitions("t", batch_size=1, fields=["obs"])
+    assert (t["obs"]["a"].tolist(), t.next["obs/a"].tolist(), t.next["obs"]["b"].tolist()) == ([[1, 2]], [[3, 4]], [6])
+    assert (set(t), t["reward"].tolist()) == ({"obs", "reward"}, [7])
+    assert "x" not in t.next
+
+
+def test_a_seeded_stream_gives_one_sequence_of_different_batches(server, connect, client, writer, sampler):
+    write_episode(writer, list(range(50)), [1] * 50)
+    options = {"batch_size": 20, "n_step": 3, "gamma": 0.5, "sampler": sampler, "seed": 4}
+    local = connect(server, "local")
+    with client.stream_transitions("t", **options) as stream, local.stream_transitions("t", **options) as expected:
+        batches = [next(stream) for _ in range(5)]
+        assert [t["x"].tolist() for t in batches] == [next(expected)["x"].tolist() for _ in range(5)]
+    assert len({t["x"].tobytes() for t in batches}) == 5
+    assert all((t.next["x"] == t["x"] + 3).all() and (t["reward"] == 1.75).all() for t in batches)
+
+
+def test_torch_views_share_the_memory_of_transitions(client, writer):
+    write_episode(writer, [0, 1, 2, 3], [1, 2, 4, 8])
+    t = client.sample_transitions("t", batch_size=4, sampler="per")
+    view = t.torch()
+    pairs = [(view[name], t[name]) for name in FIELDS] + [(view.next["x"], t.next["x"])]
+    pairs += [(getattr(view, name), getattr(t, name)) for name in ("discount", "env", "start", "probability")]
+    for tensor, array in pairs:
+        assert (tensor.data_ptr(), tensor.tolist()) == (array.ctypes.data, array.tolist())
+    assert torch.equal(view.weights(), torch.ones(4))
+
+    client.update_priorities("t", view.ids, torch.zeros(4, requires_grad=True))
+    with pytest.raises(rr.Timeout, match="priority 0"):
+        client.sample_transitions("t", batch_size=1, sampler="per", timeout=0)
