@@ -1,4 +1,4 @@
-"""Trains DQN on CartPole through a replayring server. The server and each actor have a process of their own."""
+"""Trains Ape-X DQN on CartPole through a replayring server. The server and each actor have a process of their own."""
 
 import argparse
 import contextlib
@@ -9,6 +9,8 @@ import signal
 import sys
 from pathlib import Path
 
+import numpy as np
+
 import replayring as rr
 from children import Child, ChildExited
 from learner import Learner
@@ -16,7 +18,7 @@ from progress import WINDOW, Progress
 
 HERE = Path(__file__).resolve().parent
 MOST_ACTORS = 8  # replay.yaml has environments for this many.
-STEPS_PER_VERSION = 16  # Shared among the actors, so that their number hardly changes the data per update.
+EPSILONS = 0.1, 0.01  # Those of the first actor and the last. The others are spaced geometrically between them.
 
 
 def parse_options() -> argparse.Namespace:
@@ -76,8 +78,8 @@ def run(options: argparse.Namespace) -> bool:
         address = address_of(server)
         print(f"Server at {address}, actors: {options.actors}, seed: {options.seed}", flush=True)
         actors = []
-        for i in range(options.actors):
-            flags = ["--seed", options.seed + i, "--steps-per-version", round(STEPS_PER_VERSION / options.actors)]
+        for i, epsilon in enumerate(np.geomspace(*EPSILONS, options.actors)):
+            flags = ["--seed", options.seed + i, "--epsilon", epsilon]
             actors.append(stack.enter_context(Child(f"actor {i}", sys.executable, HERE / "actor.py", address, *flags)))
         # The timeout bounds how long a dead process or the time limit can go unnoticed.
         client = stack.enter_context(rr.connect(address, timeout=3))

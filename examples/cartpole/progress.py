@@ -54,6 +54,6 @@ class Progress:
         axes.plot(self._times, self._returns, ".", color="tab:blue", alpha=0.3, label="episode")
         axes.plot(self._times, self._means, color="tab:orange", linewidth=2, label=f"mean of the last {WINDOW}")
         axes.axhline(self._target, color="gray", linestyle="--", label="target")
-        axes.set(title="DQN on CartPole-v1", xlabel="seconds of training", ylabel="return", xlim=0, ylim=0)
+        axes.set(title="Ape-X DQN on CartPole-v1", xlabel="seconds of training", ylabel="return", xlim=0, ylim=0)
         axes.legend(loc="upper left")
         figure.savefig(path, dpi=120, format="png")

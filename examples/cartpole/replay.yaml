@@ -8,4 +8,8 @@ tables:
       reward: float32
     num_envs: 64  # Up to 8 actors, with 8 environments each.
     capacity: 20000
-    min_steps: 1000  # One actor's warm-up is enough.
+    min_steps: 1000
+    samplers:
+      per: {type: prioritized, n_step: 5, alpha: 0.6}
+    # The learner draws 8 transitions for each step, however many actors there are and however fast they run.
+    limiter: {ratio: 8, unit: slices, tolerance: 10000}

@@ -1,6 +1,7 @@
-"""The CartPole demo: its exit status, its processes and its n-step targets."""
+"""The CartPole demo: its exit status, its processes and its actors' priorities."""
 
 import contextlib
+import importlib
 import os
 import shutil
 import signal
@@ -96,28 +97,51 @@ def test_killing_the_demo_kills_its_children(demo):
     wait_until(lambda: not run.children())
 
 
-@pytest.mark.parametrize("terminal", [False, True])
-def test_n_step_targets_stop_at_the_end_of_the_episode(server, monkeypatch, terminal):
+@pytest.fixture
+def actor(monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLE)
-    from learner import transitions
+    return importlib.import_module("actor")
 
-    with server.client(timeout=PATIENCE) as client:
-        fields = {"obs": rr.Field("float32"), "reward": rr.Field("float32")}
-        client.create_table(rr.Table("t", fields, num_envs=1, capacity=16))
-        writer = client.writer("t", envs=1)
-        writer.extend({"obs": [[10, 11, 12, 13]], "reward": [[8, 4, 1, 1]]})
-        writer.append({"obs": [14], "reward": [np.nan]}, is_last=True, is_terminal=terminal)
-        writer.append({"obs": [0], "reward": [100]})
-        batch = client.sample("t", batch_size=100, length=4, boundary="pad", seed=0).torch()
 
-    t = transitions(batch, gamma=0.5)
-    columns = batch["obs"][:, 0], t.reward, t.discount, t.next_obs
-    bootstrap = 0 if terminal else 1
-    assert set(zip(*(column[t.valid].tolist() for column in columns), strict=True)) == {
-        (10, 10.25, 0.125, 13),
-        (11, 4.75, 0.125 * bootstrap, 14),
-        (12, 1.5, 0.25 * bootstrap, 14),
-        (13, 1, 0.5 * bootstrap, 14),
-    }
-    assert set(batch["obs"][~t.valid, 0].tolist()) == {14}
-    assert t.reward.isfinite().all()
+@pytest.mark.parametrize("terminal", [False, True])
+def test_an_actors_td_errors_stop_at_the_end_of_the_episode(actor, terminal):
+    is_last = np.arange(8)[None] == 4
+    rows = actor.Rows(
+        obs=None,
+        action=np.zeros((1, 8), int),
+        reward=np.array([[8, 4, 1, 1, np.nan, 100, 100, 100]]),
+        is_last=is_last,
+        is_terminal=is_last & terminal,
+        q=np.array([[[1, 16 * (t + 1)] for t in range(8)]]),
+    )
+    final = 0 if terminal else 80
+    targets = [10.25 + 64 / 8, 4.75 + final / 8, 1.5 + final / 4, 1 + final / 2]
+    assert actor.td_errors(rows, n_step=3, gamma=0.5)[0, :4].tolist() == [target - 1 for target in targets]
+
+
+def test_an_actor_gives_the_learners_errors_as_priorities_until_the_limiter_stops_it(actor, serve, cleanup):
+    server = serve("--config", EXAMPLE / "replay.yaml")
+    client = cleanup.enter_context(rr.connect(server.address, timeout=PATIENCE))
+    table = client.info("replay").table
+    sampler, limiter = table.samplers["per"], table.limiter
+    rng = np.random.default_rng(0)
+    layers = {"first": (8, 4), "second": (8, 8), "heads": (3, 8)}
+    weights = {f"{name}.weight": rng.normal(size=shape) for name, shape in layers.items()}
+    biases = {f"{name}.bias": rng.normal(size=shape[0]) for name, shape in layers.items()}
+    settings = {"scale": 1.0, "n_step": sampler.n_step, "gamma": 0.9, "least_epsilon": 0.0}
+    client.publish("policy", weights | biases | settings)
+    process = cleanup.enter_context(Process([sys.executable, EXAMPLE / "actor.py", server.address]))
+
+    limit = table.min_steps + limiter.tolerance / limiter.ratio
+    wait_until(lambda: client.info("replay").appended > limit)
+    assert client.info("replay").appended <= limit + actor.ENVS * actor.UNROLL
+    t = client.sample_transitions("replay", batch_size=256, sampler="per", gamma=0.9, seed=0)
+    policy = client.fetch("policy")
+    target = t["reward"] + t.discount * actor.q_values(policy, t.next["obs"]).max(axis=1)
+    error = target - actor.q_values(policy, t["obs"])[np.arange(256), t["action"]]
+    priority = t.probability ** (1 / sampler.alpha)
+    expected = np.abs(error) + actor.LEAST_PRIORITY
+    np.testing.assert_allclose(priority * expected.sum() / priority.sum(), expected, rtol=1e-3, atol=1e-4)
+
+    process.send_signal(signal.SIGINT)
+    assert process.wait() == -signal.SIGINT

@@ -18,7 +18,7 @@ def samples(page, language):
     return "\n".join(found)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/algorithms.md"])
 def test_the_python_samples_run(page):
     result = subprocess.run([sys.executable, "-c", samples(page, "python")], capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
