@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <limits>
 #include <mutex>
 
 #include "core/batch_data.h"
@@ -49,6 +50,12 @@ Array ExpandSteps(const BatchData& batch) {
     }
   }
   return expanded;
+}
+
+// For a base in (0, 1]. Single precision takes half the time, where it can hold the base.
+float Power(double base, double exponent) {
+  if (base < std::numeric_limits<float>::min()) return static_cast<float>(std::pow(base, exponent));
+  return std::pow(static_cast<float>(base), static_cast<float>(exponent));
 }
 
 Array ExpandIds(const BatchData& batch) {
@@ -138,7 +145,7 @@ absl::StatusOr<Array> Drawn::Weights(double beta, Normalize normalize) const {
   const double least =
       normalize == Normalize::kTable ? impl_->data().least_probability : std::ranges::min(probabilities);
   std::ranges::transform(probabilities, weights.data<float>(),
-                         [&](double p) { return p == least ? 1.0F : static_cast<float>(std::pow(least / p, beta)); });
+                         [&](double p) { return p == least ? 1.0F : Power(least / p, beta); });
   return weights;
 }
 

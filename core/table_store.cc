@@ -42,7 +42,7 @@ absl::Status TableStore::CreateSamplers() {
     if (std::holds_alternative<Queue>(sampler.kind)) {
       samplers_.push_back(std::make_unique<QueueIndex>(table_, sampler, index_));
     } else {
-      RR_ASSIGN_OR_RETURN(samplers_.emplace_back(), PriorityIndex::Create(table_, sampler, index_));
+      RR_ASSIGN_OR_RETURN(samplers_.emplace_back(), PriorityIndex::Create(table_, sampler, index_, *executor_));
     }
   }
   return absl::OkStatus();

@@ -61,6 +61,8 @@ class TableStore {
 
   // Applies all of `update` or none. Values of another dtype are converted in memory from `allocate`.
   absl::Status Apply(const SliceUpdate& update, Allocator allocate);
+  // Optional: finishes the work that Apply() put off. Call it once the sender has its answer.
+  void Settle();
 
   // Waits until the query can be answered. See BatchPlan for `out`.
   absl::StatusOr<BatchData> Sample(const Query& query, const Arrays& out, Allocator allocate, Wait& wait);

@@ -33,6 +33,11 @@ absl::Status TableStore::Apply(const SliceUpdate& update, Allocator allocate) {
   return update.priorities ? SetPriorities(update, *update.priorities) : Scatter(update, allocate);
 }
 
+void TableStore::Settle() {
+  const MutexLock lock(mutex_);
+  for (const auto& sampler : samplers_) sampler->Settle();
+}
+
 absl::Status TableStore::CheckIds(std::span<const SliceId> ids) const {
   RR_RETURN_IF_ERROR(closed_);
   for (const SliceId& id : ids) {
@@ -44,23 +49,16 @@ absl::Status TableStore::CheckIds(std::span<const SliceId> ids) const {
 }
 
 absl::Status TableStore::SetPriorities(const SliceUpdate& update, const Array& priorities) {
-  constexpr size_t kAhead = 16;
   RR_ASSIGN_OR_RETURN(const size_t sampler, FindPrioritized(table_, update.sampler));
-  const double alpha = std::get<Prioritized>(table_.samplers[sampler].kind).alpha;
   const std::span<const SliceId> ids = update.ids;
-  std::vector<double> weights(ids.size());
-  for (size_t i = 0; i < ids.size(); ++i) weights[i] = PriorityIndex::WeightOf(priorities.data<double>()[i], alpha);
-
   const MutexLock lock(mutex_);
   RR_RETURN_IF_ERROR(CheckIds(ids));
   if (!repeats_.Admit(update.sender_id, update.sequence)) return absl::OkStatus();
   auto& index = static_cast<PriorityIndex&>(*samplers_[sampler]);
+  index.Settle();  // So that no more than one update is ever put off.
   for (size_t i = 0; i < ids.size(); ++i) {
-    if (const size_t next = i + kAhead; next < ids.size() && ids[next].table == id_) {
-      index.Prefetch(ids[next].env, ids[next].start);
-    }
     if (ids[i].table == id_ && ids[i].start >= index_.rings()[ids[i].env].oldest) {
-      index.SetWeight(ids[i].env, ids[i].start, weights[i]);
+      index.SetPriority(ids[i].env, ids[i].start, priorities.data<double>()[i]);
     } else {
       ++stale_updates_;
     }

@@ -192,7 +192,9 @@ absl::Status Update(Database& database, IncomingCall& call, v1::UpdateRequest& r
   RR_ASSIGN_OR_RETURN(const SliceUpdate update, DecodeUpdate(request, payload));
   RR_RETURN_IF_ERROR(store->Apply(update, allocate));
   const v1::UpdateResponse response;
-  return call.Write(&response, {});
+  RR_RETURN_IF_ERROR(call.Write(&response, {}));
+  store->Settle();
+  return absl::OkStatus();
 }
 
 absl::Status Gather(Database& database, const v1::Query& message, Wait wait, int64_t most_bytes, v1::Batch& batch,

@@ -26,7 +26,9 @@ class ShmSession {
     response_.set_code(static_cast<int>(status.code()));
     response_.set_error(Message(status));
     for (const uint64_t slot : slots_.Trim()) response_.add_dropped(slot);
-    return socket_.Write(response_, file);
+    RR_RETURN_IF_ERROR(socket_.Write(response_, file));
+    if (const auto store = std::exchange(updated_, nullptr)) store->Settle();
+    return absl::OkStatus();
   }
 
  private:
@@ -49,8 +51,8 @@ class ShmSession {
     RR_ASSIGN_OR_RETURN(payload.buffer, database_.pool().Acquire(payload.size));  // For its alignment.
     message.payload().copy(reinterpret_cast<char*>(payload.buffer.get()), payload.size);
     RR_ASSIGN_OR_RETURN(const SliceUpdate update, DecodeUpdate(message, payload));
-    RR_ASSIGN_OR_RETURN(const auto store, database_.Find(update.table));
-    return store->Apply(update, database_.pool().allocator());
+    RR_ASSIGN_OR_RETURN(updated_, database_.Find(update.table));
+    return updated_->Apply(update, database_.pool().allocator());
   }
 
   absl::StatusOr<BatchData> Gather(const v1::Query& message) {
@@ -81,6 +83,7 @@ class ShmSession {
   Database& database_;
   ShmSocket& socket_;
   ShmSlots slots_;
+  std::shared_ptr<TableStore> updated_;  // By the request in progress.
   v1::ShmRequest request_;
   v1::ShmResponse response_;
 };

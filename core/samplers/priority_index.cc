@@ -13,36 +13,37 @@ namespace {
 // An odd number of cache lines, as for the rings themselves.
 int64_t LeafStride(int64_t capacity) { return (DivideUp(capacity, PriorityTree::kFanOut) | 1) * PriorityTree::kFanOut; }
 
+double WeightOf(double priority, double alpha) {
+  // Within these bounds no sum overflows, and no probability rounds to zero.
+  constexpr double kMostWeight = 1e140;
+  return priority > 0 ? std::clamp(std::pow(priority, alpha), 1 / kMostWeight, kMostWeight) : 0;
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<PriorityIndex>> PriorityIndex::Create(const Table& table, const Sampler& sampler,
-                                                                     const EpisodeIndex& episodes) {
+                                                                     const EpisodeIndex& episodes, Executor& executor) {
   RR_ASSIGN_OR_RETURN(PriorityTree tree, PriorityTree::Create(table.num_envs * LeafStride(table.capacity)));
-  return std::make_unique<PriorityIndex>(table, sampler, episodes, std::move(tree));
+  return std::make_unique<PriorityIndex>(table, sampler, episodes, executor, std::move(tree));
 }
 
 int64_t PriorityIndex::Bytes(const Table& table) {
   return PriorityTree::Bytes(table.num_envs * LeafStride(table.capacity)) + table.num_envs * int64_t{sizeof(Ring)};
 }
 
-double PriorityIndex::WeightOf(double priority, double alpha) {
-  // Within these bounds no sum overflows, and no probability rounds to zero.
-  constexpr double kMostWeight = 1e140;
-  return priority > 0 ? std::clamp(std::pow(priority, alpha), 1 / kMostWeight, kMostWeight) : 0;
-}
-
 PriorityIndex::PriorityIndex(const Table& table, const Sampler& sampler, const EpisodeIndex& episodes,
-                             PriorityTree tree)
+                             Executor& executor, PriorityTree tree)
     : rule_(StartRule::Of(sampler)),
       alpha_(std::get<Prioritized>(sampler.kind).alpha),
       capacity_(table.capacity),
       stride_(LeafStride(table.capacity)),
       episodes_(episodes),
+      executor_(executor),
       tree_(std::move(tree)),
       rings_(table.num_envs) {}
 
 void PriorityIndex::BeginCall() {
-  const double most = tree_.Refresh().most;
+  const double most = Fresh().most;
   default_weight_ = most > 0 ? most : 1;
 }
 
@@ -81,16 +82,30 @@ void PriorityIndex::ExpireBelow(int64_t env, int64_t end) {
   for (int64_t& step = rings_[env].first; step < end; ++step) tree_.Set(LeafOf(env, step), -0.0);
 }
 
-void PriorityIndex::SetWeight(int64_t env, int64_t step, double weight) {
-  const int64_t leaf = LeafOf(env, step);
-  tree_.Set(leaf, std::copysign(weight, tree_.leaf(leaf)));
+const PriorityTree::Totals& PriorityIndex::Fresh() {
+  constexpr size_t kAhead = 16;
+  for (size_t i = 0; i < pending_.size(); ++i) {
+    __builtin_prefetch(&tree_.leaf(pending_[std::min(i + kAhead, pending_.size() - 1)].leaf));
+    const auto [leaf, priority] = pending_[i];
+    tree_.Set(leaf, std::copysign(WeightOf(priority, alpha_), tree_.leaf(leaf)));
+  }
+  pending_.clear();
+  return tree_.Refresh();
 }
 
 void PriorityIndex::Select(Random& random, Selection& selection) {
-  const PriorityTree::Totals totals = tree_.Refresh();
+  const PriorityTree::Totals totals = Fresh();
   std::vector<double> targets(selection.starts.size());
   for (double& target : targets) target = random.Fraction() * totals.sum;
-  tree_.Find(targets, selection.starts);
+  // A descent misses the cache about as often as the copy of this many separate pieces would.
+  constexpr int64_t kPiecesPerDraw = 4;
+  const int64_t count = std::ssize(targets);
+  const int64_t tasks = executor_.TasksFor(0, count * kPiecesPerDraw);
+  executor_.Run(tasks, [&](int64_t task) {
+    const int64_t begin = count * task / tasks;
+    const int64_t size = count * (task + 1) / tasks - begin;
+    tree_.Find(std::span(targets).subspan(begin, size), selection.starts.subspan(begin, size));
+  });
 
   const int64_t capacity = capacity_.divisor();
   for (size_t i = 0; i < targets.size(); ++i) {

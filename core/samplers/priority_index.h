@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "core/divider.h"
+#include "core/kernels/executor.h"
 #include "core/samplers/priority_tree.h"
 #include "core/samplers/sampler_index.h"
 #include "replayring/table.h"
@@ -16,22 +17,23 @@ namespace replayring {
 class PriorityIndex final : public SamplerIndex {
  public:
   static absl::StatusOr<std::unique_ptr<PriorityIndex>> Create(const Table& table, const Sampler& sampler,
-                                                               const EpisodeIndex& episodes);
+                                                               const EpisodeIndex& episodes, Executor& executor);
   static int64_t Bytes(const Table& table);
-  static double WeightOf(double priority, double alpha);
 
-  PriorityIndex(const Table& table, const Sampler& sampler, const EpisodeIndex& episodes, PriorityTree tree);
+  PriorityIndex(const Table& table, const Sampler& sampler, const EpisodeIndex& episodes, Executor& executor,
+                PriorityTree tree);
 
   void BeginCall() override;
   void Add(const NewRows& rows) override;
   void Interrupt(int64_t env) override;
   void Clear() override;
-  bool Has(int64_t /*count*/) override { return tree_.Refresh().sum > 0; }
+  bool Has(int64_t /*count*/) override { return Fresh().sum > 0; }
   void Select(Random& random, Selection& selection) override;
 
-  // For a stored step.
-  void Prefetch(int64_t env, int64_t step) const { __builtin_prefetch(&tree_.leaf(LeafOf(env, step))); }
-  void SetWeight(int64_t env, int64_t step, double weight);
+  void Settle() override { Fresh(); }
+
+  // For a stored step. The work is put off until Settle(), or until the weights are next needed.
+  void SetPriority(int64_t env, int64_t step, double priority) { pending_.push_back({LeafOf(env, step), priority}); }
 
  private:
   struct Ring {
@@ -39,6 +41,12 @@ class PriorityIndex final : public SamplerIndex {
     int64_t first = 0;  // No row before it is eligible, or ever will be.
   };
 
+  struct Change {
+    int64_t leaf;
+    double priority;
+  };
+
+  const PriorityTree::Totals& Fresh();
   int64_t LeafOf(int64_t env, int64_t step) const { return env * stride_.divisor() + capacity_.Divide(step).remainder; }
   void Activate(int64_t env, int64_t start);
   void ExpireBelow(int64_t env, int64_t end);
@@ -48,7 +56,9 @@ class PriorityIndex final : public SamplerIndex {
   const Divider capacity_;
   const Divider stride_;  // From one ring's leaves to the next one's.
   const EpisodeIndex& episodes_;
+  Executor& executor_;
   PriorityTree tree_;
+  std::vector<Change> pending_;
   std::vector<Ring> rings_;
   double default_weight_ = 1;
 };

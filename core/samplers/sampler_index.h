@@ -37,6 +37,8 @@ class SamplerIndex {
   // The ring's open episode has ended with its newest row.
   virtual void Interrupt(int64_t env) = 0;
   virtual void Clear() = 0;
+  // Does now what would otherwise delay the next call.
+  virtual void Settle() {}
 
   // Whether Select would find at least `count` starts.
   virtual bool Has(int64_t count) = 0;
