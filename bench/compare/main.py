@@ -1,7 +1,7 @@
 """Times replayring against other replay buffers, from Python.
 
 Run it with `./run bench peers`. Peers are installed from PyPI on first use, outside the
-checkout. A full run needs about 17 GB of memory. The exit status is 1 if a contender failed or gave wrong output; a
+checkout. Give a full run about 20 GB of memory. The exit status is 1 if a contender failed or gave wrong output; a
 missed target, or a peer that can't be installed, is only reported.
 """
 
