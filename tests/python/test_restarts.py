@@ -139,7 +139,13 @@ def test_writers_and_streams_carry_on_once_a_lost_table_is_created_again(serve, 
         client.tables()
         with pytest.raises(rr.NotFound):
             list(stream)
-        assert wait_until(lambda: "restarted without" in str(pytest.raises(rr.Error, writer.flush, timeout=0.2).value))
+
+        def refusal():
+            with pytest.raises(rr.Error) as caught:
+                writer.flush(timeout=0.2)
+            return str(caught.value)
+
+        wait_until(lambda: "restarted without" in refusal())
 
         client.create_table(table())
         with pytest.raises(rr.DataLoss, match="3 steps"):
