@@ -1,6 +1,7 @@
 """Fixtures for every test. Whatever one of them starts, it also ends."""
 
 import contextlib
+import signal
 
 import pytest
 
@@ -11,6 +12,11 @@ from waiting import PATIENCE
 
 TRANSPORTS = ["local", "grpc", "shm"]
 REMOTE_TRANSPORTS = [transport for transport in TRANSPORTS if transport != "local"]
+
+
+def pytest_configure():
+    # A shell starts a background job with SIGINT ignored, and the tests' child processes would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

@@ -19,11 +19,10 @@ WAITING_CALLS = {
 
 # The script's own server, and a client that waits for ever.
 PRELUDE = """
-import signal, sys
+import sys
 import replayring as rr
 from tables import table
 
-signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell starts background jobs with it ignored.
 server = rr.Server([table()])
 client = server.client() if sys.argv[1] == "local" else rr.connect(server.address, transport=sys.argv[1])
 """
