@@ -8,6 +8,7 @@ import pytest
 import replayring as rr
 from processes import ServeProcess, start_python
 from proxy import Proxy
+from recording import Recording
 from waiting import PATIENCE
 
 TRANSPORTS = ["local", "grpc", "shm"]
@@ -87,3 +88,16 @@ def proxy(server):
     """A TCP proxy in front of `server`."""
     with Proxy(server.address) as proxy:
         yield proxy
+
+
+@pytest.fixture
+def record(client):
+    """Wraps an environment in a `Recording` on `client`."""
+    with contextlib.ExitStack() as stack:
+
+        def record(env, **options):
+            recording = Recording(client, env, **options)
+            stack.callback(recording.env.close)
+            return recording
+
+        yield record
