@@ -11,6 +11,8 @@ dependencies:
   - cmake=4
   - ninja=1
   - ccache=4
+  - cuda-nvcc-impl=13.0
+  - cuda-driver-dev=13.0  # NVIDIA's stub of the driver, for a test.
   # C++ libraries
   - libgrpc=1.83
   - tbb-devel=2023
@@ -18,6 +20,8 @@ dependencies:
   - spdlog=1.17
   - cli11=2
   - yaml-cpp=0.8
+  - xxhash=0.8
+  - prometheus-cpp=1.3
   - libtorch=2.13
   # Python: the oldest supported version
   - python=3.11
@@ -32,6 +36,7 @@ dependencies:
   - gmock=1.17
   - pytest=9
   - pytest-timeout=2
+  - pytest-xdist=3
   - hypothesis=6
   - grpcio=1.83
   - protobuf=7
@@ -42,6 +47,7 @@ dependencies:
   - clang-tools=22
   - ruff=0.16
   - mypy=2
+  - buf=1
   # conda-forge's JAX needs another Abseil than this gRPC does.
   - pip
   - pip:

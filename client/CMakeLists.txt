@@ -18,6 +18,7 @@ if(REPLAYRING_GRPC)
     remote/connect.cc
     remote/grpc_channel.cc
     remote/grpc_transport.cc
+    remote/mapped_slots.cc
     remote/remote_sink.cc
     remote/shm_link.cc
     remote/shm_transport.cc)

@@ -8,6 +8,7 @@
 
 #include "core/batch_data.h"
 #include "core/buffer_pool.h"
+#include "core/gpu/arrays.h"
 #include "core/kernels/cpu/vector_ops.h"
 #include "core/schema.h"
 #include "core/status.h"
@@ -17,12 +18,8 @@ namespace {
 
 // Throws std::bad_alloc like any container: the accessors that expand metadata have no other way to fail.
 Array NewArray(DType dtype, const Shape& shape) {
-  static const auto* const kPool = new std::shared_ptr(BufferPool::Create());
-  static const ForkGuard kGuard;
   const ArrayType type{dtype, shape};
-  // A forked child may still read the batches that it inherited, but must keep off the parent's pool.
-  const std::shared_ptr<BufferPool> pool = kGuard.forked() ? BufferPool::Create() : *kPool;
-  absl::StatusOr<std::vector<Array>> arrays = AllocateArrays(std::span(&type, 1), pool->allocator());
+  absl::StatusOr<std::vector<Array>> arrays = AllocateArrays(std::span(&type, 1), ProcessPool()->allocator());
   if (!arrays.ok()) throw std::bad_alloc();
   return std::move(arrays->front());
 }
@@ -83,11 +80,25 @@ class Drawn::Impl {
     return data_;
   }
 
+  // Metadata is worked out on the host. It follows the fields to a GPU when it is asked for.
+  absl::StatusOr<Array> WithFields(const Array& array) const {
+    if (data_.on_gpu == nullptr) return array;
+    Gpu& gpu = data_.on_gpu->gpu();
+    RR_ASSIGN_OR_RETURN(const std::vector<Array> uploaded, Upload(gpu, gpu.batches(), std::array{&array}));
+    return uploaded[0];
+  }
+
+  const Array& Env() { return Place(env_, data_.envs); }
+  const Array& Start() { return Place(start_, data_.starts); }
+  const Array& Probability() { return Place(probability_, Completed().probabilities); }
+  const Array& Discount() { return Place(discount_, data_.discounts); }
+
   const Array& Flag(StepFlag bit) {
-    return flags_[std::countr_zero(static_cast<unsigned>(bit))].Get([&] { return ExpandFlag(Completed().flags, bit); });
+    return flags_[std::countr_zero(static_cast<unsigned>(bit))].Get(
+        [&] { return WithFields(ExpandFlag(Completed().flags, bit)); });
   }
   const Array& Steps() {
-    return steps_.Get([&] { return ExpandSteps(Completed()); });
+    return steps_.Get([&] { return WithFields(ExpandSteps(Completed())); });
   }
   const Array& Ids() {
     return ids_.Get([&] { return ExpandIds(data_); });
@@ -96,8 +107,8 @@ class Drawn::Impl {
  private:
   class Lazy {
    public:
-    const Array& Get(absl::FunctionRef<Array()> make) {
-      std::call_once(made_, [&] { array_ = make(); });
+    const Array& Get(absl::FunctionRef<absl::StatusOr<Array>()> make) {
+      std::call_once(made_, [&] { array_ = make().value(); });
       return *array_;  // NOLINT(bugprone-unchecked-optional-access): set just above, or by an earlier call.
     }
 
@@ -106,20 +117,28 @@ class Drawn::Impl {
     std::optional<Array> array_;
   };
 
+  const Array& Place(Lazy& copy, const Array& array) const {
+    return data_.on_gpu == nullptr ? array : copy.Get([&] { return WithFields(array); });
+  }
+
   BatchData data_;
   std::once_flag completed_;
   std::array<Lazy, std::bit_width(unsigned{kStepInterrupted})> flags_;
   Lazy steps_;
   Lazy ids_;
+  Lazy env_;
+  Lazy start_;
+  Lazy probability_;
+  Lazy discount_;
 };
 
 Drawn::Drawn(BatchData data) : impl_(std::make_shared<Impl>(std::move(data))) {}
 
-int64_t Drawn::batch_size() const { return env().size(); }
+int64_t Drawn::batch_size() const { return impl_->data().envs.size(); }
 const Arrays& Drawn::fields() const { return impl_->data().fields; }
-const Array& Drawn::env() const { return impl_->data().envs; }
-const Array& Drawn::start() const { return impl_->data().starts; }
-const Array& Drawn::probability() const { return impl_->Completed().probabilities; }
+const Array& Drawn::env() const { return impl_->Env(); }
+const Array& Drawn::start() const { return impl_->Start(); }
+const Array& Drawn::probability() const { return impl_->Probability(); }
 
 std::span<const SliceId> Drawn::ids() const {
   return {reinterpret_cast<const SliceId*>(impl_->Ids().bytes()), static_cast<size_t>(batch_size())};
@@ -135,18 +154,18 @@ const Array& Batch::mask() const { return impl().Flag(kStepStored); }
 const Array& Batch::steps() const { return impl().Steps(); }
 
 const Arrays& Transitions::next() const { return impl().data().next; }
-const Array& Transitions::discount() const { return impl().data().discounts; }
+const Array& Transitions::discount() const { return impl().Discount(); }
 
 absl::StatusOr<Array> Drawn::Weights(double beta, Normalize normalize) const {
   if (!std::isfinite(beta) || beta < 0) return InvalidArgument("beta must be a number from 0 up, got {}", beta);
-  const std::span<const double> probabilities(probability().data<double>(), batch_size());
+  const std::span<const double> probabilities(impl_->Completed().probabilities.data<double>(), batch_size());
   Array weights = NewArray(DType::kFloat32, {batch_size()});
-  if (probabilities.empty()) return weights;
+  if (probabilities.empty()) return impl_->WithFields(weights);
   const double least =
       normalize == Normalize::kTable ? impl_->data().least_probability : std::ranges::min(probabilities);
   std::ranges::transform(probabilities, weights.data<float>(),
                          [&](double p) { return p == least ? 1.0F : Power(least / p, beta); });
-  return weights;
+  return impl_->WithFields(weights);
 }
 
 }  // namespace replayring

@@ -6,7 +6,7 @@
 #include "client/queries.h"
 #include "client/stream_impl.h"
 #include "client/writer_impl.h"
-#include "core/kernels/cpu/convert.h"
+#include "core/copy.h"
 #include "core/random.h"
 #include "core/schema.h"
 #include "core/sizes.h"
@@ -151,8 +151,7 @@ absl::Status Client::UpdatePriorities(std::string_view table, std::span<const Sl
   }
   std::vector<double> values(ids.size());
   const Array converted = Array::Of(values.data(), shape);
-  RR_RETURN_IF_ERROR(CopyArray(
-      priorities.rank() > 0 ? priorities : Array(priorities.bytes(), priorities.dtype(), shape, {0}), converted));
+  RR_RETURN_IF_ERROR(CopyArray(priorities.rank() > 0 ? priorities : priorities.View(shape, {0}), converted));
   return SendUpdate(*connection_,
                     {.table = std::string(table), .ids = ids, .sampler = options.sampler, .priorities = converted},
                     options.timeout);

@@ -1,6 +1,7 @@
 // The transport for a server in the client's own process: plain calls into core.
 #include "client/connection.h"
 #include "core/database.h"
+#include "core/schema.h"
 #include "core/status.h"
 #include "replayring/server.h"
 
@@ -20,12 +21,11 @@ class LocalSink final : public StepSink {
 
   const Table& table() const override { return table_; }
   const std::vector<int64_t>& envs() const override { return envs_; }
+  std::optional<int> gpu() const override { return GpuIndex(table_); }
 
   absl::Status Append(const StepInput& input, Wait& wait) override {
-    if (const std::optional<Steps> steps = input.Borrow()) return Store(*steps, wait);
-    RR_ASSIGN_OR_RETURN(StepBuffer buffer, StepBuffer::Create(table_, input.rows(), database_->pool()));
-    RR_RETURN_IF_ERROR(input.CopyTo(buffer));
-    return Store(buffer.View(table_), wait);
+    RR_ASSIGN_OR_RETURN(const Steps steps, input.ToSteps(database_->pool()));
+    return Store(steps, wait);
   }
 
   absl::Status Flush(Wait& /*wait*/) override { return absl::OkStatus(); }

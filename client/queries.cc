@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/gpu/gpu.h"
 #include "core/status.h"
 #include "core/text.h"
 
@@ -33,6 +34,9 @@ absl::Status ExpectOut(const Arrays& out, Query& query) {
     if (!array.writable() || MayOverlapItself(array) || std::ranges::any_of(out, shares_start)) {
       return InvalidArgument("table {}, field {}: the `out` array is {}", Quote(query.table), Quote(name),
                              array.writable() ? "one whose elements share memory with others" : "read-only");
+    }
+    if (const std::optional<int> gpu = array.gpu()) {  // Now, before a queue has given up its slices.
+      RR_RETURN_IF_ERROR(Within("the `out` array of field " + Quote(name), Gpu::Open(*gpu).status()));
     }
     query.expected.push_back({name, array.dtype(), array.shape()});
   }

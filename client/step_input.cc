@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "core/kernels/cpu/convert.h"
+#include "core/copy.h"
+#include "core/gpu/arrays.h"
 #include "core/kernels/cpu/transposed.h"
 #include "core/samplers/settings.h"
 #include "core/schema.h"
@@ -22,7 +23,7 @@ bool HasShape(const Array& array, const Shape& leading, const Shape& step) {
 
 }  // namespace
 
-absl::StatusOr<StepInput> StepInput::Check(const Table& table, const WriteCall& call) {
+absl::StatusOr<StepInput> StepInput::Check(const Table& table, const WriteCall& call, std::optional<int> gpu) {
   StepInput input(table);
   RR_RETURN_IF_ERROR(input.CheckFields(call));
   RR_RETURN_IF_ERROR(input.ApplyMask(call));
@@ -35,6 +36,7 @@ absl::StatusOr<StepInput> StepInput::Check(const Table& table, const WriteCall& 
         Label(table), input.envs_[(lone - input.flags_.begin()) / input.length_]);
   }
   for (const auto& [sampler, priority] : call.priority) RR_RETURN_IF_ERROR(input.AddPriority(sampler, priority));
+  if (input.rows() > 0) RR_RETURN_IF_ERROR(input.FetchFields(gpu));
   return input;
 }
 
@@ -70,18 +72,30 @@ absl::Status StepInput::CheckFields(const WriteCall& call) {
   return absl::OkStatus();
 }
 
+absl::Status StepInput::FetchFields(std::optional<int> gpu) {
+  for (size_t i = 0; i < arrays_.size(); ++i) {
+    const Array*& array = arrays_[i];
+    if (array == nullptr || !array->gpu() || ConvertsOn(gpu, *array, table_->fields[i].dtype)) continue;
+    absl::StatusOr<Array> copy = OnHost(*array);
+    if (!copy.ok()) return Within(Label(*table_, table_->fields[i].name), copy.status());
+    array = fetched_.emplace_back(std::make_unique<Array>(*std::move(copy))).get();
+  }
+  return absl::OkStatus();
+}
+
 absl::Status StepInput::ApplyMask(const WriteCall& call) {
   const int64_t num_envs = leading_[0];
   if (!call.mask) {
     if (num_envs > 0) ranges_.push_back({0, num_envs});
-  } else if (const Array& mask = *call.mask; mask.dtype() == DType::kBool && mask.shape() == Shape{num_envs}) {
+  } else if (call.mask->dtype() == DType::kBool && call.mask->shape() == Shape{num_envs}) {
+    RR_ASSIGN_OR_RETURN(const Array mask, OnHost(*call.mask));
     for (int64_t row = 0; row < num_envs; ++row) {
       if (mask.bytes()[row * mask.strides()[0]] == std::byte{0}) continue;
       if (ranges_.empty() || ranges_.back().begin + ranges_.back().count < row) ranges_.push_back({row, 0});
       ++ranges_.back().count;
     }
   } else {
-    return InvalidArgument("{}: mask must be bool[{}], got {}", Label(*table_), num_envs, FormatType(mask));
+    return InvalidArgument("{}: mask must be bool[{}], got {}", Label(*table_), num_envs, FormatType(*call.mask));
   }
   envs_.reserve(num_envs);
   for (const Range& range : ranges_) {
@@ -98,6 +112,10 @@ absl::Status StepInput::AddFlag(const char* name, const Flag& flag, uint8_t bit)
   if (array != nullptr && (array->dtype() != DType::kBool || (array->rank() > 0 && array->shape() != leading_))) {
     return InvalidArgument("{}: {} must be one bool or {}, got {}", Label(*table_), name,
                            FormatType(DType::kBool, leading_), FormatType(*array));
+  }
+  if (array != nullptr && array->gpu()) {
+    RR_ASSIGN_OR_RETURN(const Flag copy, OnHost(*array));
+    return AddFlag(name, copy, bit);
   }
   if (array == nullptr || array->rank() == 0) {
     if (array != nullptr ? *array->bytes() != std::byte{0} : std::get<bool>(flag)) {
@@ -122,11 +140,12 @@ absl::Status StepInput::AddPriority(std::string_view sampler, const std::variant
   const auto label = [&] { return Label(*table_, table_->samplers[index]); };
   const auto* number = std::get_if<double>(&priority);
   Array given = number != nullptr ? Array::Of(number, {}) : std::get<Array>(priority);
-  if (given.rank() == 0) given = Array(given.bytes(), given.dtype(), leading_, Shape(leading_.size(), 0));
+  if (given.rank() == 0) given = given.View(leading_, Shape(leading_.size(), 0));
   if (given.shape() != leading_) {
     return InvalidArgument("{}: priority must be one number or {}, got {}", label(),
                            FormatType(DType::kFloat64, leading_), FormatType(given));
   }
+  RR_ASSIGN_OR_RETURN(given, OnHost(given));
   std::vector<double> values(rows());
   double* next = values.data();
   for (const Range& range : ranges_) {
@@ -150,33 +169,38 @@ std::vector<int64_t> StepInput::UnmaskedRows() const {
   return rows;
 }
 
+absl::Status StepInput::CopyField(size_t index, std::byte* to) const {
+  const Field& field = table_->fields[index];
+  const int64_t row_bytes = RowBytes(field);
+  const Array* array = arrays_[index];
+  if (array == nullptr) {
+    std::memset(to, 0, rows() * row_bytes);
+    return absl::OkStatus();
+  }
+  if (array->dtype() == field.dtype && IsTransposed(*array)) {
+    GatherTransposed(*array, UnmaskedRows(), to);
+    return absl::OkStatus();
+  }
+  const bool ready = array->dtype() == field.dtype && array->contiguous();
+  for (const Range& range : ranges_) {
+    const int64_t bytes = range.count * length_ * row_bytes;
+    if (ready) {
+      std::memcpy(to, array->bytes() + range.begin * array->strides()[0], bytes);
+    } else {
+      const Array from = array->Rows(range.begin, range.count);
+      const absl::Status status = CopyArray(from, Array(to, field.dtype, from.shape()));
+      if (!status.ok()) return Within(Label(*table_, field.name), status);
+    }
+    to += bytes;
+  }
+  return absl::OkStatus();
+}
+
 absl::Status StepInput::CopyTo(StepBuffer& buffer) const {
   RR_CHECK(rows() > 0 && rows() <= buffer.room());
   for (size_t i = 0; i < arrays_.size(); ++i) {
     const Array& column = buffer.fields[i];
-    const int64_t row_bytes = column.strides()[0];
-    std::byte* to = column.bytes() + buffer.rows * row_bytes;
-    const Array* array = arrays_[i];
-    if (array == nullptr) {
-      std::memset(to, 0, rows() * row_bytes);
-      continue;
-    }
-    if (array->dtype() == column.dtype() && IsTransposed(*array)) {
-      GatherTransposed(*array, UnmaskedRows(), to);
-      continue;
-    }
-    const bool ready = array->dtype() == column.dtype() && array->contiguous();
-    for (const Range& range : ranges_) {
-      const int64_t bytes = range.count * length_ * row_bytes;
-      if (ready) {
-        std::memcpy(to, array->bytes() + range.begin * array->strides()[0], bytes);
-      } else {
-        const Array from = array->Rows(range.begin, range.count);
-        const absl::Status status = CopyArray(from, Array(to, column.dtype(), from.shape()));
-        if (!status.ok()) return Within(Label(*table_, table_->fields[i].name), status);
-      }
-      to += bytes;
-    }
+    RR_RETURN_IF_ERROR(CopyField(i, column.bytes() + buffer.rows * column.strides()[0]));
   }
   std::ranges::copy(flags_, buffer.flags.data<uint8_t>() + buffer.rows);
   for (const auto& [sampler, values] : priorities_)
@@ -188,17 +212,33 @@ absl::Status StepInput::CopyTo(StepBuffer& buffer) const {
   return absl::OkStatus();
 }
 
-std::optional<Steps> StepInput::Borrow() const {
-  if (std::ssize(envs_) != leading_[0]) return std::nullopt;
+absl::StatusOr<Array> StepInput::DenseField(size_t index, BufferPool& pool) const {
+  const Field& field = table_->fields[index];
+  const Array* array = arrays_[index];
+  const bool masked = std::ssize(envs_) != leading_[0];
+  ArrayType type{field.dtype, Prepend({rows()}, field.shape)};
+  if (array != nullptr && array->gpu()) {
+    const absl::StatusOr<Array> dense =
+        DenseOnGpu(*array, field.dtype, masked ? UnmaskedRows() : std::vector<int64_t>());
+    if (!dense.ok()) return Within(Label(*table_, field.name), dense.status());
+    return dense->View(std::move(type.shape));
+  }
+  if (array != nullptr && !masked && array->dtype() == field.dtype && array->contiguous()) {
+    return Array(array->bytes(), field.dtype, std::move(type.shape));
+  }
+  RR_ASSIGN_OR_RETURN(std::vector<Array> copy, AllocateArrays(std::span(&type, 1), pool.allocator()));
+  RR_RETURN_IF_ERROR(CopyField(index, copy[0].bytes()));
+  return std::move(copy[0]);
+}
+
+absl::StatusOr<Steps> StepInput::ToSteps(BufferPool& pool) const {
   Steps steps = Outline();
   for (const auto& [sampler, values] : priorities_)
     steps.priorities.Add(table_->samplers[sampler].name, Array::Of(values.data(), {rows()}));
   steps.fields.reserve(arrays_.size());
   for (size_t i = 0; i < arrays_.size(); ++i) {
-    const Field& field = table_->fields[i];
-    const Array* array = arrays_[i];
-    if (array == nullptr || array->dtype() != field.dtype || !array->contiguous()) return std::nullopt;
-    steps.fields.Add(field.name, Array(array->bytes(), field.dtype, Prepend({rows()}, field.shape)));
+    RR_ASSIGN_OR_RETURN(Array dense, DenseField(i, pool));
+    steps.fields.Add(table_->fields[i].name, std::move(dense));
   }
   return steps;
 }

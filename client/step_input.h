@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -29,18 +30,20 @@ struct WriteCall {
 // One call's steps, checked against the table but still in the caller's arrays.
 class StepInput {
  public:
-  // The result refers to `table` and to the call's arrays.
-  static absl::StatusOr<StepInput> Check(const Table& table, const WriteCall& call);
+  // The result refers to `table` and to the call's arrays. What is on a GPU is copied to the host, but for the fields
+  // that can be converted on `gpu`.
+  static absl::StatusOr<StepInput> Check(const Table& table, const WriteCall& call, std::optional<int> gpu);
 
   int64_t rows() const { return std::ssize(flags_); }
   int64_t length() const { return length_; }  // The rows of each environment.
   // The runs and their flags, without the fields.
   Steps Outline() const { return {envs_, lengths_, Array::Of(flags_.data(), {rows()}), {}}; }
 
-  // Adds the rows to `buffer`, which has room for them. If a value does not fit its field, it adds none.
+  // Adds the rows to `buffer`, which has room for them. If a value does not fit its field, it adds none. All
+  // fields are on the host.
   absl::Status CopyTo(StepBuffer& buffer) const;
-  // The steps without a copy, if the arrays are already in the table's form.
-  std::optional<Steps> Borrow() const;
+  // The steps, which refer to this object. Only the fields that are not yet in the table's form are copied.
+  absl::StatusOr<Steps> ToSteps(BufferPool& pool) const;
 
  private:
   // Consecutive rows of the arrays that the mask lets through.
@@ -51,15 +54,19 @@ class StepInput {
 
   explicit StepInput(const Table& table) : table_(&table) {}
   absl::Status CheckFields(const WriteCall& call);
+  absl::Status FetchFields(std::optional<int> gpu);
   absl::Status ApplyMask(const WriteCall& call);
   absl::Status AddFlag(const char* name, const Flag& flag, uint8_t bit);
   absl::Status AddPriority(std::string_view sampler, const std::variant<double, Array>& priority);
   std::vector<int64_t> UnmaskedRows() const;
+  absl::Status CopyField(size_t index, std::byte* to) const;
+  absl::StatusOr<Array> DenseField(size_t index, BufferPool& pool) const;
 
   const Table* table_;
-  Shape leading_;                     // [E] or [E, T].
-  int64_t length_ = 1;                // T
-  std::vector<const Array*> arrays_;  // By field. Null stands for zeros.
+  Shape leading_;                                // [E] or [E, T].
+  int64_t length_ = 1;                           // T
+  std::vector<const Array*> arrays_;             // By field. Null stands for zeros.
+  std::vector<std::unique_ptr<Array>> fetched_;  // Those of them that were on a GPU.
   absl::InlinedVector<Range, 4> ranges_;
   std::vector<int32_t> envs_;  // These three leave out the rows that are masked.
   std::vector<int32_t> lengths_;

@@ -1,11 +1,13 @@
 #include "replayring/torch.h"
 
 #include <ATen/ops/from_blob.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+#include <torch/version.h>
 
 #include <algorithm>
 #include <array>
 
-#include "core/kernels/cpu/convert.h"
+#include "core/copy.h"
 #include "core/status.h"
 #include "core/text.h"
 
@@ -16,6 +18,15 @@ namespace {
 constexpr std::array<at::ScalarType, kNumDTypes> kScalarTypes = {
     at::kBool,   at::kChar,   at::kShort, at::kInt,      at::kLong,  at::kByte,  at::kUInt16,
     at::kUInt32, at::kUInt64, at::kHalf,  at::kBFloat16, at::kFloat, at::kDouble};
+
+// Through c10's device-neutral interface, so that one build serves libtorch with or without CUDA.
+GpuStream CurrentStream([[maybe_unused]] at::Device device) {
+#if TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR >= 213
+  return static_cast<GpuStream>(c10::impl::VirtualGuardImpl(at::kCUDA).getStream(device).native_handle());
+#else
+  TORCH_CHECK(false, "replayring needs libtorch 2.13 or later for CUDA tensors");
+#endif
+}
 
 absl::StatusOr<std::vector<int64_t>> ToIndices(const char* name, const at::Tensor& tensor) {
   RR_ASSIGN_OR_RETURN(const Array array, FromTensor(tensor));
@@ -40,17 +51,19 @@ absl::StatusOr<TensorTransitions> Wrap(absl::StatusOr<Transitions> batch) {
 }  // namespace
 
 absl::StatusOr<Array> FromTensor(const at::Tensor& tensor) {
-  if (!tensor.defined() || !tensor.is_cpu() || tensor.layout() != at::kStrided || tensor.is_nested()) {
-    return InvalidArgument("expected a dense CPU tensor, got {}", tensor.toString());
+  if (!tensor.defined() || !(tensor.is_cpu() || tensor.is_cuda()) || tensor.layout() != at::kStrided ||
+      tensor.is_nested()) {
+    return InvalidArgument("expected a dense CPU or CUDA tensor, got {}", tensor.toString());
   }
   const auto type = std::ranges::find(kScalarTypes, tensor.scalar_type());
   if (type == kScalarTypes.end()) return InvalidArgument("{} is not a supported dtype", toString(tensor.scalar_type()));
   if (tensor.is_neg()) return InvalidArgument("the tensor is negated lazily; call resolve_neg() on it first");
   Shape strides(tensor.strides().begin(), tensor.strides().end());
   for (int64_t& stride : strides) stride *= tensor.element_size();
-  return Array(tensor.data_ptr(), static_cast<DType>(type - kScalarTypes.begin()),
-               Shape(tensor.sizes().begin(), tensor.sizes().end()), std::move(strides),
-               std::make_shared<c10::Storage>(tensor.storage()));
+  const Array array(tensor.data_ptr(), static_cast<DType>(type - kScalarTypes.begin()),
+                    Shape(tensor.sizes().begin(), tensor.sizes().end()), std::move(strides),
+                    std::make_shared<c10::Storage>(tensor.storage()));
+  return tensor.is_cuda() ? array.OnGpu(tensor.device().index(), CurrentStream(tensor.device())) : array;
 }
 
 absl::StatusOr<Arrays> FromTensors(const Tensors& tensors) {
@@ -66,9 +79,16 @@ absl::StatusOr<Arrays> FromTensors(const Tensors& tensors) {
 at::Tensor ToTensor(const Array& array) {
   Shape strides = array.strides();
   for (int64_t& stride : strides) stride /= DTypeSize(array.dtype());
+  at::Device device = at::kCPU;
+  if (const std::optional<int> gpu = array.gpu()) {
+    device = at::Device(at::kCUDA, static_cast<c10::DeviceIndex>(*gpu));
+    const absl::Status status = array.UseOn(CurrentStream(device)).status();
+    TORCH_CHECK(status.ok(), Message(status));
+  }
   return at::from_blob(
       array.bytes(), {array.shape().data(), array.rank()}, {strides.data(), strides.size()},
-      [owner = array.owner()](void* /*data*/) {}, kScalarTypes[static_cast<size_t>(array.dtype())]);
+      [owner = array.owner()](void* /*data*/) {},
+      at::TensorOptions(kScalarTypes[static_cast<size_t>(array.dtype())]).device(device), device);
 }
 
 Tensors ToTensors(const Arrays& arrays) {

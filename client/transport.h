@@ -25,6 +25,8 @@ class StepSink {
 
   virtual const Table& table() const = 0;
   virtual const std::vector<int64_t>& envs() const = 0;
+  // The GPU on which it takes fields as they are.
+  virtual std::optional<int> gpu() const { return std::nullopt; }
 
   // Is done with the caller's arrays when it returns. After an error, none of the steps will be stored.
   virtual absl::Status Append(const StepInput& input, Wait& wait) = 0;

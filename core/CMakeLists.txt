@@ -3,13 +3,19 @@ add_library(replayring_core STATIC
   batch_data.cc
   batch_plan.cc
   buffer_pool.cc
+  copy.cc
   database.cc
   episode_index.cc
   file_descriptor.cc
   fork.cc
   gate.cc
+  gpu/arrays.cc
+  gpu/blocks.cc
+  gpu/gpu_kernels.cc
+  gpu/program.cc
   kernels/cpu/append.cc
   kernels/cpu/convert.cc
+  kernels/cpu/cpu_kernels.cc
   kernels/cpu/gather.cc
   kernels/cpu/scatter.cc
   kernels/cpu/stack.cc
@@ -17,6 +23,7 @@ add_library(replayring_core STATIC
   kernels/cpu/transitions.cc
   kernels/cpu/transposed.cc
   kernels/cpu/vector_ops.cc
+  kernels/plan.cc
   leases.cc
   length_buckets.cc
   log.cc
@@ -51,3 +58,14 @@ target_compile_definitions(replayring_core PRIVATE "HWY_DISABLED_TARGETS=(HWY_SS
 # Highway includes these again for each instruction set, so they cannot share a unity file.
 set_source_files_properties(kernels/cpu/append.cc kernels/cpu/gather.cc kernels/cpu/scatter.cc kernels/cpu/vector_ops.cc
                             PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
+if(REPLAYRING_HAS_CUDA)
+  set(fatbin ${CMAKE_CURRENT_BINARY_DIR}/kernels.fatbin)
+  replayring_add_fatbin(${fatbin} ${CMAKE_CURRENT_SOURCE_DIR}/kernels/cuda/kernels.cu)
+  replayring_embed(replayring_core ${fatbin} replayring_cuda_kernels)
+  target_sources(replayring_core PRIVATE gpu/cuda_gpu.cc gpu/cuda_memory.cc gpu/driver.cc)
+  target_include_directories(replayring_core SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+  target_link_libraries(replayring_core PRIVATE ${CMAKE_DL_LIBS})
+else()
+  target_sources(replayring_core PRIVATE gpu/no_cuda.cc)
+endif()

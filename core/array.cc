@@ -4,6 +4,7 @@
 #include <stdexcept>
 
 #include "absl/strings/ascii.h"
+#include "core/kernels/dtypes.h"
 #include "core/sizes.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -11,37 +12,20 @@
 namespace replayring {
 namespace {
 
-struct DTypeFacts {
-  std::string_view name;
-  int64_t size;
-};
-
-constexpr std::array<DTypeFacts, kNumDTypes> kDTypes = {{
-    {"bool", 1},
-    {"int8", 1},
-    {"int16", 2},
-    {"int32", 4},
-    {"int64", 8},
-    {"uint8", 1},
-    {"uint16", 2},
-    {"uint32", 4},
-    {"uint64", 8},
-    {"float16", 2},
-    {"bfloat16", 2},
-    {"float32", 4},
-    {"float64", 8},
-}};
+constexpr std::array<std::string_view, kNumDTypes> kDTypeNames = {"bool",     "int8",    "int16",  "int32",  "int64",
+                                                                  "uint8",    "uint16",  "uint32", "uint64", "float16",
+                                                                  "bfloat16", "float32", "float64"};
 
 }  // namespace
 
-int64_t DTypeSize(DType dtype) { return kDTypes[static_cast<size_t>(dtype)].size; }
+int64_t DTypeSize(DType dtype) { return ElementBytes(dtype); }
 
-std::string_view DTypeName(DType dtype) { return kDTypes[static_cast<size_t>(dtype)].name; }
+std::string_view DTypeName(DType dtype) { return kDTypeNames[static_cast<size_t>(dtype)]; }
 
 absl::StatusOr<DType> ParseDType(std::string_view name) {
   const std::string lower = absl::AsciiStrToLower(std::string(name));
-  for (size_t i = 0; i < kDTypes.size(); ++i) {
-    if (kDTypes[i].name == lower) return static_cast<DType>(i);
+  for (size_t i = 0; i < kDTypeNames.size(); ++i) {
+    if (kDTypeNames[i] == lower) return static_cast<DType>(i);
   }
   return InvalidArgument(
       "unknown dtype {}; expected bool, int8/16/32/64, uint8/16/32/64, float16, bfloat16, float32 or float64",
@@ -82,6 +66,22 @@ Array Array::Rows(int64_t begin, int64_t count) const {
   rows.data_ += begin * strides_[0];
   rows.shape_[0] = count;
   return rows;
+}
+
+Array Array::View(Shape shape, Shape strides) const {
+  Array view(data_, dtype_, std::move(shape), std::move(strides), owner_);
+  view.writable_ = writable_;
+  view.gpu_ = gpu_;
+  view.stream_ = stream_;
+  view.block_ = block_;
+  return view;
+}
+
+Array Array::OnGpu(int gpu, GpuStream stream) const {
+  Array placed = *this;
+  placed.gpu_ = gpu;
+  placed.stream_ = stream;
+  return placed;
 }
 
 const Array* Arrays::Find(std::string_view name) const {

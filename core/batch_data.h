@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 
 #include "replayring/array.h"
@@ -23,6 +24,9 @@ struct BatchData {
   // Empty but for transitions.
   Arrays next;
   Array discounts;
+
+  // If it is set, `fields` and `next` lie in it. All else is on the host.
+  std::shared_ptr<GpuBlock> on_gpu;
 
   // What most learners never look at is left unwritten, in short form, until Complete() is called.
   struct Shorthand {

@@ -29,12 +29,16 @@ std::vector<int32_t> RowsInEpisode(const Column& flags, int64_t capacity, int64_
   return rows;
 }
 
-const Array* CallersArray(const Arrays& out, const std::string& field) {
+const Array* CallersArray(const BatchPlan::Source& source, const Arrays& out, const std::string& field) {
   const Array* array = out.Find(field);
-  return array != nullptr && array->contiguous(/*first_axis=*/2) ? array : nullptr;
+  return array != nullptr && !array->gpu() && source.rings.gpu() == nullptr && array->contiguous(/*first_axis=*/2)
+             ? array
+             : nullptr;
 }
 
-// What a batch needs memory for, in the order in which BatchPlan::Create takes it.
+constexpr size_t kMetadataArrays = 7;
+
+// What a batch needs memory for, in the order in which BatchPlan::LayOut takes it: the metadata, and then the fields.
 std::vector<ArrayType> ListArrays(const BatchPlan::Source& source, int64_t batch_size, const Arrays& out) {
   const ResolvedQuery& resolved = source.resolved;
   const StartRule& rule = resolved.rule;
@@ -55,7 +59,7 @@ std::vector<ArrayType> ListArrays(const BatchPlan::Source& source, int64_t batch
   for (const ResolvedQuery::Selected& selected : resolved.fields) {
     const Field& field = source.table.fields[selected.index];
     const ArrayType type{field.dtype, resolved.ShapeOf(source.table, selected, batch_size)};
-    if (selected.index != resolved.reward && CallersArray(out, field.name) == nullptr) types.push_back(type);
+    if (selected.index != resolved.reward && CallersArray(source, out, field.name) == nullptr) types.push_back(type);
     if (rule.transitions) types.push_back(type);
   }
   return types;
@@ -64,32 +68,71 @@ std::vector<ArrayType> ListArrays(const BatchPlan::Source& source, int64_t batch
 }  // namespace
 
 absl::StatusOr<BatchPlan> BatchPlan::Create(const Source& source, int64_t batch_size, const Arrays& out,
-                                            Allocator allocate) {
+                                            Allocator allocate, GpuAllocator allocate_on_gpu) {
+  BatchPlan plan;
+  const absl::Status status = plan.Allocate(source, batch_size, out, allocate, allocate_on_gpu);
+  if (!status.ok()) return Within(Label(source.table), status);
+  const StartRule& rule = source.resolved.rule;
+  const int64_t gathers = rule.transitions ? 2 : 1;
+  const Kernels::Needs needs{
+      .output = plan.batch_.on_gpu.get(),
+      .copies = gathers * std::ssize(source.resolved.fields) + 1,
+      .runs = gathers * batch_size,
+      .stacked_rows = source.query.stack.empty() ? 0 : gathers * batch_size * plan.plan_.now.length};
+  RR_ASSIGN_OR_RETURN(plan.launch_, Within(source.table, source.kernels.Prepare(needs)));
+  return plan;
+}
+
+void BatchPlan::Shrink(const Source& source, int64_t batch_size) {
+  BatchPlan smaller;
+  RR_CHECK(smaller
+               .Allocate(
+                   source, batch_size, {}, [&](int64_t /*bytes*/) { return memory_; },
+                   [&](Gpu& /*gpu*/, int64_t /*bytes*/) { return batch_.on_gpu; })
+               .ok());
+  smaller.launch_ = std::move(launch_);
+  *this = std::move(smaller);
+}
+
+absl::Status BatchPlan::Allocate(const Source& source, int64_t batch_size, const Arrays& out, Allocator allocate,
+                                 GpuAllocator allocate_on_gpu) {
+  std::vector<ArrayType> types = ListArrays(source, batch_size, out);
+  std::vector<Array> on_gpu;
+  if (Gpu* const gpu = source.rings.gpu()) {
+    RR_ASSIGN_OR_RETURN(on_gpu, AllocateGpuArrays(std::span(types).subspan(kMetadataArrays), *gpu, allocate_on_gpu));
+    batch_.on_gpu = GpuBlock::Of(on_gpu.front())->shared_from_this();
+    types.resize(kMetadataArrays);
+  }
+  const auto remember = [&](int64_t bytes) -> absl::StatusOr<Buffer> {
+    RR_ASSIGN_OR_RETURN(memory_, allocate(bytes));
+    return memory_;
+  };
+  RR_ASSIGN_OR_RETURN(std::vector<Array> arrays, AllocateArrays(types, remember));
+  std::ranges::move(on_gpu, std::back_inserter(arrays));
+  LayOut(source, out, std::move(arrays));
+  return absl::OkStatus();
+}
+
+void BatchPlan::LayOut(const Source& source, const Arrays& out, std::vector<Array> arrays) {
   const ResolvedQuery& resolved = source.resolved;
   const StartRule& rule = resolved.rule;
-  BatchPlan plan;
-  RR_ASSIGN_OR_RETURN(std::vector<Array> arrays,
-                      AllocateArrays(ListArrays(source, batch_size, out), [&](int64_t bytes) {
-                        absl::StatusOr<Buffer> memory = allocate(bytes);
-                        if (!memory.ok()) return absl::StatusOr<Buffer>(Within(Label(source.table), memory.status()));
-                        plan.memory_ = *memory;
-                        return memory;
-                      }));
   auto next = std::make_move_iterator(arrays.begin());
 
-  BatchData& batch = plan.batch_;
-  GatherPlan& now = plan.plan_.now;
-  plan.rule_ = rule;
+  BatchData& batch = batch_;
+  GatherPlan& now = plan_.now;
+  rule_ = rule;
   batch.length = rule.length;
   batch.time_major = resolved.time_major;
-  for (Array* array : {&batch.flags, &batch.envs, &batch.starts, &batch.probabilities, &batch.rows, &batch.discounts,
-                       &plan.summaries_}) {
+  for (Array* array :
+       {&batch.flags, &batch.envs, &batch.starts, &batch.probabilities, &batch.rows, &batch.discounts, &summaries_}) {
     *array = *next++;
   }
-  now = {
-      .capacity = source.table.capacity, .length = rule.transitions ? 1 : rule.length, .flags = source.rings.flags()};
-  plan.plan_.next = now;
-  now.summaries = std::span(plan.summaries_.data<uint8_t>(), plan.summaries_.size());
+  now = {.capacity = source.table.capacity,
+         .length = rule.transitions ? 1 : rule.length,
+         .flags = source.rings.flags(),
+         .time_major = resolved.time_major};
+  plan_.next = now;
+  now.summaries = std::span(summaries_.data<uint8_t>(), summaries_.size());
   std::ranges::fill(now.summaries, kNoSummary);
   now.copies.reserve(resolved.fields.size() + 1);
   batch.fields.reserve(resolved.fields.size() + 1);
@@ -101,30 +144,29 @@ absl::StatusOr<BatchPlan> BatchPlan::Create(const Source& source, int64_t batch_
     if (selected.index == resolved.reward) {
       batch.fields.Add(name, returns);
     } else {
-      const Array* own = CallersArray(out, name);
+      const Array* own = CallersArray(source, out, name);
       Array array = own != nullptr ? Array(*own) : *next++;
-      plan.AddCopy(now, column, selected, array);
+      AddCopy(now, column, selected, array);
       batch.fields.Add(name, std::move(array));
     }
     if (!rule.transitions) continue;
     Array array = *next++;
-    plan.AddCopy(plan.plan_.next, column, selected, array);
+    AddCopy(plan_.next, column, selected, array);
     batch.next.Add(name, std::move(array));
   }
   if (!resolved.reward || !source.query.transitions) {
-    plan.AddCopy(now, source.rings.flags(), {}, batch.flags);
-    return plan;
+    AddCopy(now, source.rings.flags(), {}, batch.flags);
+    return;
   }
   const Field& reward = source.table.fields[*resolved.reward];
   if (batch.fields.Find(reward.name) == nullptr) batch.fields.Add(reward.name, returns);
-  plan.plan_.n_step = rule.length - 1;
-  plan.plan_.gamma = source.query.transitions->gamma;
-  plan.plan_.reward = source.rings.field(*resolved.reward);
-  plan.plan_.reward_dtype = reward.dtype;
-  plan.plan_.out_returns = returns.bytes();
-  plan.plan_.out_discounts = batch.discounts.data<float>();
-  plan.plan_.out_rows = batch.rows.data<int32_t>();
-  return plan;
+  plan_.n_step = rule.length - 1;
+  plan_.gamma = source.query.transitions->gamma;
+  plan_.reward = source.rings.field(*resolved.reward);
+  plan_.reward_dtype = reward.dtype;
+  plan_.out_returns = returns.bytes();
+  plan_.out_discounts = batch.discounts.data<float>();
+  plan_.out_rows = batch.rows.data<int32_t>();
 }
 
 void BatchPlan::AddCopy(GatherPlan& gather, const Column& column, const ResolvedQuery::Selected& selected,
@@ -141,7 +183,7 @@ void BatchPlan::AddCopy(GatherPlan& gather, const Column& column, const Resolved
   }
 }
 
-void BatchPlan::Gather(const NamedSlices& slices, Executor& executor) {
+absl::Status BatchPlan::Gather(const NamedSlices& slices) {
   GatherPlan& now = plan_.now;
   now.envs = slices.envs;
   now.starts = slices.starts;
@@ -152,14 +194,13 @@ void BatchPlan::Gather(const NamedSlices& slices, Executor& executor) {
     plan_.next.envs = slices.envs;
     plan_.next.starts = next_starts;
     plan_.next_starts = next_starts.data();
-    RunTransitions(plan_, executor);
-    return;
+    return launch_->Transitions(plan_);
   }
   std::vector<int32_t> valid_rows;
   if (rule_.boundary == Boundary::kPad) valid_rows = RowsInEpisode(now.flags, now.capacity, now.length, slices);
   std::ranges::copy(valid_rows, batch_.rows.data<int32_t>());
   now.valid_rows = valid_rows;
-  RunGather(now, executor);
+  return launch_->Gather(now);
 }
 
 BatchData BatchPlan::Finish(double probability) && {

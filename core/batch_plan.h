@@ -7,7 +7,8 @@
 
 #include "absl/status/statusor.h"
 #include "core/buffer_pool.h"
-#include "core/kernels/plan.h"
+#include "core/gpu/blocks.h"
+#include "core/kernels/kernels.h"
 #include "core/query.h"
 #include "core/rings.h"
 
@@ -20,16 +21,18 @@ class BatchPlan {
   struct Source {
     const Table& table;
     const Rings& rings;
+    Kernels& kernels;
     const Query& query;
     const ResolvedQuery& resolved;
   };
 
-  // A field whose array in `out` has contiguous rows is gathered straight into that array.
+  // On the CPU, a field whose array in `out` has contiguous rows is gathered straight into that array.
   static absl::StatusOr<BatchPlan> Create(const Source& source, int64_t batch_size, const Arrays& out,
-                                          Allocator allocate);
+                                          Allocator allocate, GpuAllocator allocate_on_gpu);
 
-  // Enough for a plan of fewer slices too.
-  const Buffer& memory() const { return memory_; }
+  // Plans for fewer slices, in the same memory. There was no `out`.
+  void Shrink(const Source& source, int64_t batch_size);
+
   // Where selection may put the summaries that it knows. They start as kNoSummary. Empty if none are wanted.
   std::span<uint8_t> summaries() const { return plan_.now.summaries; }
   std::span<double> probabilities() const {
@@ -37,17 +40,21 @@ class BatchPlan {
   }
 
   // Copies the slices, which must be pinned.
-  void Gather(const NamedSlices& slices, Executor& executor);
+  absl::Status Gather(const NamedSlices& slices);
   // A `probability` of 0 says that each slice's own is written.
   BatchData Finish(double probability) &&;
 
  private:
   BatchPlan() = default;
+  absl::Status Allocate(const Source& source, int64_t batch_size, const Arrays& out, Allocator allocate,
+                        GpuAllocator allocate_on_gpu);
+  void LayOut(const Source& source, const Arrays& out, std::vector<Array> arrays);
   void AddCopy(GatherPlan& gather, const Column& column, const ResolvedQuery::Selected& selected,
                const Array& destination) const;
 
   StartRule rule_;
   Buffer memory_;
+  std::unique_ptr<Launch> launch_;
   BatchData batch_;
   Array summaries_;
   TransitionPlan plan_;  // Slices use only its `now`, whose last copy is then that of the flags.

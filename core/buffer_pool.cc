@@ -21,8 +21,8 @@ absl::StatusOr<Buffer> NewBlock(int64_t bytes) {
   return Buffer(static_cast<std::byte*>(memory), std::free);
 }
 
-int64_t PaddedBytes(const ArrayType& type) {
-  return RoundUp(SizeProduct(DTypeSize(type.dtype), type.shape), kCacheLine);
+int64_t PaddedBytes(const ArrayType& type, int64_t alignment) {
+  return RoundUp(SizeProduct(DTypeSize(type.dtype), type.shape), alignment);
 }
 
 }  // namespace
@@ -65,16 +65,23 @@ void BufferPool::Recycle(Block block) {
   }
 }
 
-absl::StatusOr<std::vector<Array>> AllocateArrays(std::span<const ArrayType> types, Allocator allocate) {
+std::shared_ptr<BufferPool> ProcessPool() {
+  static const auto* const kPool = new std::shared_ptr(BufferPool::Create());
+  static const ForkGuard kGuard;
+  return kGuard.forked() ? BufferPool::Create() : *kPool;
+}
+
+absl::StatusOr<std::vector<Array>> AllocateArrays(std::span<const ArrayType> types, Allocator allocate,
+                                                  int64_t alignment) {
   int64_t total = 0;
-  for (const ArrayType& type : types) total = SizeSum(total, PaddedBytes(type));
+  for (const ArrayType& type : types) total = SizeSum(total, PaddedBytes(type, alignment));
   RR_ASSIGN_OR_RETURN(const Buffer buffer, allocate(total));
   std::vector<Array> arrays;
   arrays.reserve(types.size());
   std::byte* next = buffer.get();
   for (const ArrayType& type : types) {
     arrays.emplace_back(next, type.dtype, type.shape, Shape{}, buffer);
-    next += PaddedBytes(type);
+    next += PaddedBytes(type, alignment);
   }
   return arrays;
 }

@@ -11,6 +11,7 @@
 #include "core/fork.h"
 #include "core/mutex.h"
 #include "core/pages.h"
+#include "core/sizes.h"
 #include "replayring/array.h"
 
 namespace replayring {
@@ -48,6 +49,9 @@ class BufferPool : public std::enable_shared_from_this<BufferPool> {
   int64_t idle_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
+// For memory that belongs to no server or client. A forked child gets a new one each time.
+std::shared_ptr<BufferPool> ProcessPool();
+
 // Where a transport wants a batch to be put.
 using Allocator = absl::FunctionRef<absl::StatusOr<Buffer>(int64_t bytes)>;
 
@@ -56,7 +60,8 @@ struct ArrayType {
   Shape shape;
 };
 
-// Uninitialized contiguous arrays that share one allocation, each aligned to a cache line.
-absl::StatusOr<std::vector<Array>> AllocateArrays(std::span<const ArrayType> types, Allocator allocate);
+// Uninitialized contiguous arrays that share one allocation, each aligned to `alignment` within it.
+absl::StatusOr<std::vector<Array>> AllocateArrays(std::span<const ArrayType> types, Allocator allocate,
+                                                  int64_t alignment = kCacheLine);
 
 }  // namespace replayring

@@ -13,13 +13,14 @@ class Divider {
     int64_t remainder;
   };
 
-  explicit Divider(int64_t divisor = 1)
+  constexpr Divider() : Divider(1) {}
+  constexpr explicit Divider(int64_t divisor)
       : divisor_(divisor), reciprocal_(std::numeric_limits<uint64_t>::max() / static_cast<uint64_t>(divisor)) {}
 
-  int64_t divisor() const { return divisor_; }
+  constexpr int64_t divisor() const { return divisor_; }
 
   // `value` is not negative. Below 2^63, the estimate is at most one too low.
-  Result Divide(int64_t value) const {
+  constexpr Result Divide(int64_t value) const {
     const auto estimate =
         static_cast<int64_t>(static_cast<__uint128_t>(static_cast<uint64_t>(value)) * reciprocal_ >> 64);
     const int64_t rest = value - estimate * divisor_;

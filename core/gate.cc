@@ -18,7 +18,7 @@ namespace {
 std::string DescribeNoStart(const EpisodeIndex& episodes, const StartRule& rule) {
   StartRule unstacked = rule;
   unstacked.history = 0;
-  if (UniformSelector(episodes, unstacked, 1).eligible() > 0) {
+  if (UniformSelector::HasStart(episodes, unstacked)) {
     return fmt::format("every start has lost some of the {} before it to overwriting", Count(rule.history, "row"));
   }
   if (rule.transitions) {
@@ -60,7 +60,7 @@ void Gate::CountDraw(const Demand& demand, int64_t slices) {
   sampled_ += slices * (by_steps ? demand.rule.length : 1);
   if (slices > 0) unmet_.reset();
   // A poll of a queue with min_batch_size=0 is served with nothing.
-  if (slices == 0) unmet_ = Demand{demand.rule, demand.sampler};
+  if (slices == 0) unmet_ = Demand{demand.rule, demand.sampler, 1, demand.from_queue};
 }
 
 void Gate::EndWait(const Demand* demand, bool served) {
@@ -87,6 +87,13 @@ bool Gate::Holds(size_t blocking_queue, const Steps& steps) {
 std::optional<size_t> Gate::QueueHolding(const Steps& steps) {
   for (const size_t sampler : blocking_queues_) {
     if (Holds(sampler, steps)) return sampler;
+  }
+  return std::nullopt;
+}
+
+std::optional<size_t> Gate::QueueHoldingAnAppend() {
+  for (const WaitingAppend* append : appends_) {
+    if (const std::optional<size_t> full = QueueHolding(append->steps)) return full;
   }
   return std::nullopt;
 }
@@ -125,19 +132,15 @@ std::string Gate::WhyAppendWaits(const Steps& steps) {
 bool Gate::AdmitsDraw(const Demand& demand) {
   if (episodes_.steps() < table_.min_steps || IsShort(demand)) return false;
   if (!table_.limiter || Balance(*table_.limiter) >= -table_.limiter->tolerance) return true;
-  return std::ranges::any_of(appends_,
-                             [this](const WaitingAppend* append) { return QueueHolding(append->steps).has_value(); });
+  return QueueHoldingAnAppend().has_value();
 }
 
 std::string Gate::WhyDrawWaits(const Demand& demand) {
   if (IsShort(demand) || !table_.limiter) {
-    for (const WaitingAppend* append : appends_) {
-      if (const std::optional<size_t> full = QueueHolding(append->steps)) {
-        return fmt::format("{}; a writer waits for room in the full queue {}", DescribeShortage(demand),
-                           Quote(table_.samplers[*full].name));
-      }
-    }
-    return DescribeShortage(demand);
+    const std::optional<size_t> full = QueueHoldingAnAppend();
+    if (!full) return DescribeShortage(demand);
+    return fmt::format("{}; a writer waits for room in the full queue {}", DescribeShortage(demand),
+                       Quote(table_.samplers[*full].name));
   }
   const SamplesPerInsert& limiter = *table_.limiter;
   const double earning = std::ceil((-limiter.tolerance - Balance(limiter)) / limiter.ratio);
@@ -153,7 +156,7 @@ std::string Gate::DescribeShortage(const Demand& demand) const {
   }
   const Sampler* sampler = demand.sampler ? &table_.samplers[*demand.sampler] : nullptr;
   const std::string label = sampler != nullptr ? Label(table_, *sampler) : Label(table_);
-  if (demand.sampler && std::holds_alternative<Queue>(sampler->kind)) {
+  if (demand.sampler && demand.from_queue) {
     const int64_t queued = queue(*demand.sampler).size();
     return fmt::format("{}: has {} queued, {} short of the {} asked for", label, Count(queued, "slice"),
                        demand.least - queued, demand.least);
@@ -168,12 +171,11 @@ std::string Gate::DescribeShortage(const Demand& demand) const {
 
 absl::Status Gate::CheckDeadlock(const Demand& demand) {
   if (appends_.empty() || Clock::now() < newcomer_until_ || !IsShort(demand)) return absl::OkStatus();
-  const bool for_queue = demand.sampler && std::holds_alternative<Queue>(table_.samplers[*demand.sampler].kind);
   // A queue with a learner of its own will make room, unless that learner is short of slices too.
   const auto is_stuck = [&](size_t sampler) {
     const auto starves = [&](const Demand* other) { return other->sampler == sampler && IsShort(*other); };
     return episodes_.steps() < table_.min_steps || starves(&demand) || std::ranges::any_of(demands_, starves) ||
-           (!for_queue && !queue(sampler).ever_read());
+           (!demand.from_queue && !queue(sampler).ever_read());
   };
   std::set<uint64_t> stuck_writers;
   const Sampler* full = nullptr;

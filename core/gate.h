@@ -21,6 +21,7 @@ struct Demand {
   StartRule rule;
   std::optional<size_t> sampler;  // None for a uniform draw.
   int64_t least = 1;              // Slices.
+  bool from_queue = false;
 };
 
 // It only answers questions; the table does the waiting, and tells it who waits. Whether such a call is still held
@@ -64,6 +65,7 @@ class Gate {
   const QueueIndex& queue(size_t sampler) const { return static_cast<const QueueIndex&>(*samplers_[sampler]); }
   bool Holds(size_t blocking_queue, const Steps& steps);
   std::optional<size_t> QueueHolding(const Steps& steps);
+  std::optional<size_t> QueueHoldingAnAppend();
 
   const Table& table_;
   const EpisodeIndex& episodes_;

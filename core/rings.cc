@@ -1,5 +1,6 @@
 #include "core/rings.h"
 
+#include "core/gpu/gpu.h"
 #include "core/schema.h"
 #include "core/sizes.h"
 #include "core/status.h"
@@ -12,34 +13,39 @@ int64_t EnvStride(int64_t capacity, int64_t row_bytes) {
   return (DivideUp(SizeProduct(capacity, row_bytes), kCacheLine) | 1) * kCacheLine;
 }
 
-std::vector<int64_t> ColumnRowBytes(const Table& table) {
-  std::vector<int64_t> sizes;
-  sizes.reserve(table.fields.size() + 1);
-  for (const Field& field : table.fields) sizes.push_back(RowBytes(field));
-  sizes.push_back(sizeof(StepFlag));
-  return sizes;
+int64_t ColumnBytes(const Table& table, int64_t row_bytes) {
+  return SizeProduct(table.num_envs, EnvStride(table.capacity, row_bytes));
+}
+
+int64_t FieldBytes(const Table& table) {
+  int64_t bytes = 0;
+  for (const Field& field : table.fields) bytes = SizeSum(bytes, ColumnBytes(table, RowBytes(field)));
+  return bytes;
 }
 
 }  // namespace
 
-int64_t Rings::Bytes(const Table& table) {
-  int64_t bytes = 0;
-  for (const int64_t row_bytes : ColumnRowBytes(table)) {
-    bytes = SizeSum(bytes, SizeProduct(table.num_envs, EnvStride(table.capacity, row_bytes)));
-  }
-  return bytes;
+int64_t Rings::HostBytes(const Table& table) {
+  return SizeSum(GpuIndex(table) ? 0 : FieldBytes(table), ColumnBytes(table, sizeof(StepFlag)));
 }
 
 absl::StatusOr<Rings> Rings::Create(const Table& table) {
-  const int64_t bytes = Bytes(table);
-  RR_ASSIGN_OR_RETURN(Buffer memory, MapPages(bytes, /*huge=*/bytes >= kHugePage));
-  std::vector<Column> columns;
-  std::byte* next = memory.get();
-  for (const int64_t row_bytes : ColumnRowBytes(table)) {
-    columns.push_back({next, EnvStride(table.capacity, row_bytes), row_bytes});
-    next += table.num_envs * columns.back().env_stride;
+  Rings rings;
+  if (const std::optional<int> index = GpuIndex(table)) {
+    RR_ASSIGN_OR_RETURN(rings.gpu_, Gpu::Open(*index));
+    RR_ASSIGN_OR_RETURN(rings.on_gpu_, rings.gpu_->Allocate(FieldBytes(table)));
   }
-  return Rings(std::move(memory), std::move(columns));
+  const int64_t bytes = HostBytes(table);
+  RR_ASSIGN_OR_RETURN(rings.on_host_, MapPages(bytes, /*huge=*/bytes >= kHugePage));
+  std::byte* next = rings.gpu_ != nullptr ? rings.on_gpu_.get() : rings.on_host_.get();
+  const auto add_column = [&](int64_t row_bytes) {
+    rings.columns_.push_back({next, EnvStride(table.capacity, row_bytes), row_bytes});
+    next += ColumnBytes(table, row_bytes);
+  };
+  for (const Field& field : table.fields) add_column(RowBytes(field));
+  if (rings.gpu_ != nullptr) next = rings.on_host_.get();
+  add_column(sizeof(StepFlag));
+  return rings;
 }
 
 }  // namespace replayring

@@ -11,20 +11,27 @@
 
 namespace replayring {
 
-// A column for each field and one for the flags, in one mapping. It knows nothing of which steps are valid.
+class Gpu;
+
+// A column for each field, on the table's device, and one for the flags, which is always on the host. It knows nothing
+// of which steps are valid.
 class Rings {
  public:
   static absl::StatusOr<Rings> Create(const Table& table);
-  static int64_t Bytes(const Table& table);
+  static int64_t HostBytes(const Table& table);
 
+  // Null for a table on the CPU.
+  Gpu* gpu() const { return gpu_; }
   const Column& field(size_t index) const { return columns_[index]; }
   const Column& flags() const { return columns_.back(); }
   uint8_t& flag(int64_t env, int64_t position) const { return *reinterpret_cast<uint8_t*>(flags().Row(env, position)); }
 
  private:
-  Rings(Buffer memory, std::vector<Column> columns) : memory_(std::move(memory)), columns_(std::move(columns)) {}
+  Rings() = default;
 
-  Buffer memory_;
+  Gpu* gpu_ = nullptr;
+  Buffer on_host_;
+  Buffer on_gpu_;
   std::vector<Column> columns_;
 };
 

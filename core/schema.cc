@@ -1,6 +1,7 @@
 #include "core/schema.h"
 
 #include <algorithm>
+#include <charconv>
 #include <numeric>
 
 #include "core/samplers/settings.h"
@@ -40,7 +41,9 @@ absl::Status CheckTableContents(const Table& table) {
     return InvalidArgument("min_steps must be from 0 to {} (num_envs times capacity), got {}",
                            table.num_envs * table.capacity, table.min_steps);
   }
-  if (table.device != "cpu") return InvalidArgument("device must be \"cpu\", got {}", Quote(table.device));
+  if (table.device != "cpu" && !GpuIndex(table)) {
+    return InvalidArgument(R"(device must be "cpu", or a GPU such as "cuda:0", got {})", Quote(table.device));
+  }
   return CheckSamplers(table);
 }
 
@@ -81,6 +84,16 @@ absl::Status CheckLeafNames(std::string_view kind, std::vector<std::string_view>
     }
   }
   return absl::OkStatus();
+}
+
+std::optional<int> GpuIndex(const Table& table) {
+  constexpr std::string_view kPrefix = "cuda:";
+  if (table.device == "cuda") return 0;
+  if (!table.device.starts_with(kPrefix)) return std::nullopt;
+  uint8_t index = 0;
+  const char* const end = table.device.data() + table.device.size();
+  const std::from_chars_result parsed = std::from_chars(table.device.data() + kPrefix.size(), end, index);
+  return parsed.ec == std::errc() && parsed.ptr == end ? std::optional<int>(index) : std::nullopt;
 }
 
 int64_t RowBytes(const Field& field) { return SizeProduct(DTypeSize(field.dtype), field.shape); }
@@ -153,6 +166,9 @@ std::string DescribeDifference(const Table& existing, const Table& wanted) {
     if (existing.*member != wanted.*member) {
       return fmt::format("its {} is {}, not {}", name, existing.*member, wanted.*member);
     }
+  }
+  if (GpuIndex(existing) != GpuIndex(wanted)) {
+    return fmt::format("its device is {}, not {}", existing.device, wanted.device);
   }
   return DescribeSamplerDifference(existing, wanted);
 }

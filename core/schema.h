@@ -2,12 +2,14 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "core/status.h"
 #include "core/step_flags.h"
 #include "replayring/table.h"
 
@@ -20,6 +22,9 @@ absl::Status CheckName(std::string_view kind, std::string_view name);
 
 // Checks that `names` are the leaves of a tree: valid, distinct, and none a group of another.
 absl::Status CheckLeafNames(std::string_view kind, std::vector<std::string_view> names);
+
+// The index of the GPU that a valid table asks for, if any.
+std::optional<int> GpuIndex(const Table& table);
 
 // Bytes in one step of the field, or of all fields.
 int64_t RowBytes(const Field& field);
@@ -34,6 +39,13 @@ inline Shape Prepend(Shape leading, const Shape& step) {
 // How messages begin: table "replay", or table "replay", field "obs".
 std::string Label(const Table& table);
 std::string Label(const Table& table, std::string_view field);
+
+// Puts the table's label before an error.
+template <typename T>
+absl::StatusOr<T> Within(const Table& table, absl::StatusOr<T> result) {
+  if (result.ok()) return result;
+  return Within(Label(table), result.status());
+}
 
 // The index of the field called `name`. Callers mostly keep the declared order, so `hint` is tried first.
 absl::StatusOr<size_t> FindField(const Table& table, std::string_view name, size_t hint = 0);

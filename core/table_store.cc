@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "core/gpu/gpu_kernels.h"
 #include "core/log.h"
 #include "core/samplers/priority_index.h"
 #include "core/samplers/queue_index.h"
@@ -16,22 +17,27 @@ namespace replayring {
 absl::StatusOr<std::shared_ptr<TableStore>> TableStore::Create(const Table& table, MemoryBudget& budget,
                                                                std::shared_ptr<Executor> executor) {
   RR_RETURN_IF_ERROR(table.Validate());
-  int64_t bytes = SizeSum(Rings::Bytes(table), EpisodeIndex::WorstCaseBytes(table.num_envs, table.capacity));
+  int64_t bytes = SizeSum(Rings::HostBytes(table), EpisodeIndex::WorstCaseBytes(table.num_envs, table.capacity));
   for (const Sampler& sampler : table.samplers) {
     bytes = SizeSum(bytes, std::holds_alternative<Queue>(sampler.kind) ? QueueIndex::WorstCaseBytes(table, sampler)
                                                                        : PriorityIndex::Bytes(table));
   }
   absl::StatusOr<Reservation> reservation = budget.ReserveStorage(bytes);
   if (!reservation.ok()) {
-    return ResourceExhausted("{} holds {} of steps and with its indexes {}", Label(table),
+    return ResourceExhausted("{} holds {} of steps{} {}", Label(table),
                              FormatBytes(SizeProduct(table.num_envs * table.capacity, RowBytes(table))),
+                             GpuIndex(table) ? " on the GPU, and for its indexes" : " and with its indexes",
                              Message(reservation.status()));
   }
   absl::StatusOr<Rings> rings = Rings::Create(table);
-  if (!rings.ok()) return Within(Label(table), rings.status());
+  if (!rings.ok()) return Within(Label(table) + " on " + table.device, rings.status());
+  std::unique_ptr<Kernels> kernels = MakeCpuKernels(*executor);
+  if (rings->gpu() != nullptr) {
+    RR_ASSIGN_OR_RETURN(kernels, MakeGpuKernels(*rings->gpu(), *executor));
+  }
   RR_ASSIGN_OR_RETURN(EpisodeIndex index, EpisodeIndex::Create(table.num_envs, table.capacity));
   auto store = std::make_shared<TableStore>(table, *std::move(reservation), *std::move(rings), std::move(index),
-                                            std::move(executor));
+                                            std::move(executor), std::move(kernels));
   RR_RETURN_IF_ERROR(store->CreateSamplers());
   return store;
 }
@@ -49,11 +55,12 @@ absl::Status TableStore::CreateSamplers() {
 }
 
 TableStore::TableStore(Table table, Reservation reservation, Rings rings, EpisodeIndex index,
-                       std::shared_ptr<Executor> executor)
+                       std::shared_ptr<Executor> executor, std::unique_ptr<Kernels> kernels)
     : table_(std::move(table)),
       reservation_(std::move(reservation)),
       rings_(std::move(rings)),
       executor_(std::move(executor)),
+      kernels_(std::move(kernels)),
       index_(std::move(index)),
       leases_(table_.num_envs),
       gate_(table_, index_, samplers_, leases_),
@@ -67,9 +74,7 @@ TableInfo TableStore::Info() const {
   info.sampled = sampled_;
   info.writers = leases_.size();
   info.stale_updates = stale_updates_;
-  for (const auto& sampler : samplers_) {
-    if (const auto* queue = dynamic_cast<const QueueIndex*>(sampler.get())) info.dropped += queue->dropped();
-  }
+  for (const auto& sampler : samplers_) info.dropped += sampler->dropped();
   return info;
 }
 
@@ -87,6 +92,16 @@ void TableStore::Close(const absl::Status& reason) {
   closed_ = reason;
   writers_.NotifyAll();
   readers_.NotifyAll();
+}
+
+// The indexes have moved on without the rings, so nothing more may be served.
+absl::Status TableStore::CloseIfFailed(const absl::Status& status) {
+  if (status.ok()) return status;
+  closed_ = FailedPrecondition("{}: its steps are lost, because the GPU failed: {}", Label(table_), Message(status));
+  LogWarning(Message(closed_));
+  writers_.NotifyAll();
+  readers_.NotifyAll();
+  return closed_;
 }
 
 absl::StatusOr<LeaseState> TableStore::OpenLease(const LeaseRequest& request, bool existing_only) {

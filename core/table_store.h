@@ -10,6 +10,8 @@
 #include "core/buffer_pool.h"
 #include "core/episode_index.h"
 #include "core/gate.h"
+#include "core/gpu/blocks.h"
+#include "core/kernels/kernels.h"
 #include "core/leases.h"
 #include "core/memory_budget.h"
 #include "core/mutex.h"
@@ -34,12 +36,15 @@ struct LeaseState {
 // One mutex guards the indexes, and an append or an update holds it while it copies. A reader holds it only to choose
 // and pin its slices, and gathers without it. A change to a pinned step waits for those gathers, and holds back new
 // ones so that it cannot starve. A pin never waits on a client, so these waits are short and take no deadline.
+//
+// On a GPU the same holds for queuing the work, and the table's stream keeps that order.
 class TableStore {
  public:
   static absl::StatusOr<std::shared_ptr<TableStore>> Create(const Table& table, MemoryBudget& budget,
                                                             std::shared_ptr<Executor> executor);
 
-  TableStore(Table table, Reservation reservation, Rings rings, EpisodeIndex index, std::shared_ptr<Executor> executor);
+  TableStore(Table table, Reservation reservation, Rings rings, EpisodeIndex index, std::shared_ptr<Executor> executor,
+             std::unique_ptr<Kernels> kernels);
 
   const Table& table() const { return table_; }
   TableInfo Info() const;
@@ -65,7 +70,8 @@ class TableStore {
   void Settle();
 
   // Waits until the query can be answered. See BatchPlan for `out`.
-  absl::StatusOr<BatchData> Sample(const Query& query, const Arrays& out, Allocator allocate, Wait& wait);
+  absl::StatusOr<BatchData> Sample(const Query& query, const Arrays& out, Allocator allocate, Wait& wait,
+                                   GpuAllocator allocate_on_gpu = AllocateBatchOn);
 
   void Clear();
   // Fails all present and future requests with `reason`.
@@ -75,11 +81,13 @@ class TableStore {
   absl::StatusOr<Leases::Lease*> FindLease(uint64_t writer_id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool AwaitUnpinned(uint64_t writer_id, absl::FunctionRef<bool(Pin&)> blocks) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status CreateSamplers();
+  absl::Status CloseIfFailed(const absl::Status& status) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   // Returns the lease, or null if the append is a repeat.
   absl::StatusOr<Leases::Lease*> AwaitRoom(uint64_t writer_id, uint64_t sequence, const Steps& steps, Wait& wait)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void Store(const Steps& steps, const MatchedSteps& arrays) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status Store(const Steps& steps, const MatchedSteps& arrays, Launch& launch)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void StoreRun(int32_t env, std::span<const uint8_t> flags, int64_t first_row, int64_t skipped)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
@@ -88,7 +96,7 @@ class TableStore {
   absl::Status Scatter(const SliceUpdate& update, Allocator allocate);
 
   absl::Status AwaitTurn() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::Status AwaitStarts(const Demand& demand, bool consumes, Wait& wait) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status AwaitStarts(const Demand& demand, Wait& wait) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status Select(const DrawRequest& draw, const ResolvedQuery& resolved, std::span<uint8_t> summaries,
                       Selection& selection, Wait& wait) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Unpin(Pin* pin);
@@ -98,6 +106,7 @@ class TableStore {
   const Reservation reservation_;
   const Rings rings_;
   const std::shared_ptr<Executor> executor_;
+  const std::unique_ptr<Kernels> kernels_;  // Done with the rings before they are freed.
 
   mutable Mutex mutex_;
   CondVar readers_;  // More steps, the last hold on readers gone, or closed.

@@ -10,6 +10,10 @@ namespace replayring {
 
 absl::Status TableStore::Append(uint64_t writer_id, uint64_t sequence, const Steps& steps, Wait& wait) {
   RR_ASSIGN_OR_RETURN(const MatchedSteps arrays, CheckSteps(table_, steps));
+  RR_ASSIGN_OR_RETURN(const std::unique_ptr<Launch> launch,
+                      Within(table_, kernels_->Prepare({.inputs = arrays.fields,
+                                                        .copies = std::ssize(arrays.fields),
+                                                        .runs = 2 * std::ssize(steps.envs)})));
   const MutexLock lock(mutex_);
   RR_RETURN_IF_ERROR(FindLease(writer_id).status());
   for (const int32_t env : steps.envs) {
@@ -19,7 +23,7 @@ absl::Status TableStore::Append(uint64_t writer_id, uint64_t sequence, const Ste
   }
   RR_ASSIGN_OR_RETURN(Leases::Lease* const lease, AwaitRoom(writer_id, sequence, steps, wait));
   if (lease == nullptr) return absl::OkStatus();
-  Store(steps, arrays);
+  RR_RETURN_IF_ERROR(CloseIfFailed(Store(steps, arrays, *launch)));
   ++lease->sequence;
   appended_ += steps.rows();
   gate_.CountAppend(steps.rows());
@@ -74,7 +78,7 @@ absl::StatusOr<Leases::Lease*> TableStore::AwaitRoom(uint64_t writer_id, uint64_
   }
 }
 
-void TableStore::Store(const Steps& steps, const MatchedSteps& arrays) {
+absl::Status TableStore::Store(const Steps& steps, const MatchedSteps& arrays, Launch& launch) {
   append_plan_.runs.clear();
   int64_t first_row = 0;
   size_t call = 0;
@@ -98,7 +102,7 @@ void TableStore::Store(const Steps& steps, const MatchedSteps& arrays) {
   append_plan_.copies.clear();
   for (size_t i = 0; i < arrays.fields.size(); ++i)
     append_plan_.copies.push_back({arrays.fields[i]->bytes(), rings_.field(i)});
-  RunAppend(append_plan_, *executor_);
+  return launch.Append(append_plan_);
 }
 
 // Stores the flags, moves the index on, and plans the copies of the fields.

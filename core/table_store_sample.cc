@@ -41,10 +41,11 @@ absl::Status CheckStored(const Table& table, const EpisodeIndex& index, const Na
 
 }  // namespace
 
-absl::StatusOr<BatchData> TableStore::Sample(const Query& query, const Arrays& out, Allocator allocate, Wait& wait) {
+absl::StatusOr<BatchData> TableStore::Sample(const Query& query, const Arrays& out, Allocator allocate, Wait& wait,
+                                             GpuAllocator allocate_on_gpu) {
   RR_ASSIGN_OR_RETURN(const ResolvedQuery resolved, ResolveQuery(table_, query));
-  const BatchPlan::Source source{table_, rings_, query, resolved};
-  RR_ASSIGN_OR_RETURN(BatchPlan plan, BatchPlan::Create(source, query.batch_size(), out, allocate));
+  const BatchPlan::Source source{table_, rings_, *kernels_, query, resolved};
+  RR_ASSIGN_OR_RETURN(BatchPlan plan, BatchPlan::Create(source, query.batch_size(), out, allocate, allocate_on_gpu));
   const auto* draw = std::get_if<DrawRequest>(&query.slices);
   // Drawn starts stay in private memory until the gather is over: the batch's may be shared with a client.
   const size_t draws = draw != nullptr ? draw->batch_size : 0;
@@ -71,11 +72,8 @@ absl::StatusOr<BatchData> TableStore::Sample(const Query& query, const Arrays& o
   }
   {
     const absl::Cleanup unpin = [&] { Unpin(&pin); };
-    if (const int64_t count = std::ssize(slices.envs); count < query.batch_size()) {
-      RR_ASSIGN_OR_RETURN(plan,
-                          BatchPlan::Create(source, count, out, [&](int64_t /*bytes*/) { return plan.memory(); }));
-    }
-    plan.Gather(slices, *executor_);
+    if (const int64_t count = std::ssize(slices.envs); count < query.batch_size()) plan.Shrink(source, count);
+    RR_RETURN_IF_ERROR(plan.Gather(slices));
   }
   BatchData batch = std::move(plan).Finish(selection.probability);
   batch.table_id = id_;
@@ -88,7 +86,7 @@ absl::Status TableStore::AwaitTurn() {
   return closed_;
 }
 
-absl::Status TableStore::AwaitStarts(const Demand& demand, bool consumes, Wait& wait) {
+absl::Status TableStore::AwaitStarts(const Demand& demand, Wait& wait) {
   RR_RETURN_IF_ERROR(AwaitTurn());
   if (demand.least == 0 || gate_.AdmitsDraw(demand)) return absl::OkStatus();
 
@@ -100,7 +98,7 @@ absl::Status TableStore::AwaitStarts(const Demand& demand, bool consumes, Wait& 
   while (!served) {
     RR_RETURN_IF_ERROR(gate_.CheckDeadlock(demand));
     RR_RETURN_IF_ERROR(wait.Block(mutex_, readers_, obstacle));
-    if (consumes && gate_.AdmitsDraw(demand)) {
+    if (demand.from_queue && gate_.AdmitsDraw(demand)) {
       mutex_.Unlock();
       const absl::Status status = wait.CheckCancelled();
       mutex_.Lock();
@@ -114,8 +112,8 @@ absl::Status TableStore::AwaitStarts(const Demand& demand, bool consumes, Wait& 
 
 absl::Status TableStore::Select(const DrawRequest& draw, const ResolvedQuery& resolved, std::span<uint8_t> summaries,
                                 Selection& selection, Wait& wait) {
-  const Demand demand{resolved.rule, resolved.sampler, resolved.from_queue ? draw.least() : 1};
-  RR_RETURN_IF_ERROR(AwaitStarts(demand, resolved.from_queue, wait));
+  const Demand demand{resolved.rule, resolved.sampler, resolved.from_queue ? draw.least() : 1, resolved.from_queue};
+  RR_RETURN_IF_ERROR(AwaitStarts(demand, wait));
   if (demand.least == 0 && !gate_.AdmitsDraw(demand)) selection.envs = selection.starts = {};  // It never waits.
 
   Random random(draw.seed ? *draw.seed : seeds_.Next(), draw.batch_index);

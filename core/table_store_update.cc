@@ -1,7 +1,8 @@
 // TableStore's writing back: priorities and fields of slices that were sampled before.
 #include <algorithm>
 
-#include "core/kernels/cpu/convert.h"
+#include "core/copy.h"
+#include "core/gpu/arrays.h"
 #include "core/samplers/priority_index.h"
 #include "core/samplers/settings.h"
 #include "core/schema.h"
@@ -12,18 +13,18 @@
 namespace replayring {
 namespace {
 
-// `values` in the field's dtype, and contiguous.
-absl::StatusOr<Array> ConvertValues(const Field& field, const Array& values, Reduce reduce, Allocator allocate) {
+// `values` in the field's dtype, contiguous, and complete.
+absl::StatusOr<Array> ConvertValues(const Field& field, const Array& values, Reduce reduce, std::optional<int> gpu,
+                                    Allocator allocate) {
   const Shape shape = Prepend({values.shape()[0], values.shape()[1]}, field.shape);
   if (values.shape() != shape || (!CanConvert(values.dtype(), field.dtype) && values.size() > 0)) {
     return InvalidArgument("expected {}, got {}", FormatType(field.dtype, shape), FormatType(values));
   }
   if (reduce == Reduce::kAdd && field.dtype == DType::kBool) return InvalidArgument("bools cannot be added");
-  if ((values.dtype() == field.dtype && values.contiguous()) || values.size() == 0) return values;
-  const ArrayType type{field.dtype, shape};
-  RR_ASSIGN_OR_RETURN(const std::vector<Array> converted, AllocateArrays(std::span(&type, 1), allocate));
-  RR_RETURN_IF_ERROR(CopyArray(values, converted[0]));
-  return converted[0];
+  RR_ASSIGN_OR_RETURN(Array dense, MakeDense(values, field.dtype, gpu, allocate));
+  // The learner waits for its own stream. If the table's stream did, so would every actor.
+  if (dense.gpu()) RR_RETURN_IF_ERROR(AwaitArray(dense));
+  return dense;
 }
 
 }  // namespace
@@ -77,11 +78,17 @@ absl::Status TableStore::Scatter(const SliceUpdate& update, Allocator allocate) 
   for (size_t i = 0; i < given.size(); ++i) {
     if (given[i] == nullptr) continue;
     const Field& field = table_.fields[i];
-    absl::StatusOr<Array> converted = ConvertValues(field, *given[i], update.reduce, allocate);
+    absl::StatusOr<Array> converted = ConvertValues(field, *given[i], update.reduce, GpuIndex(table_), allocate);
     if (!converted.ok()) return Within(Label(table_, field.name), converted.status());
     plan.copies.push_back({converted->bytes(), rings_.field(i), field.dtype});
     values.push_back(*std::move(converted));
   }
+  std::vector<const Array*> inputs;
+  std::ranges::transform(values, std::back_inserter(inputs), [](const Array& array) { return &array; });
+  RR_ASSIGN_OR_RETURN(
+      const std::unique_ptr<Launch> launch,
+      Within(table_,
+             kernels_->Prepare({.inputs = inputs, .copies = std::ssize(inputs), .runs = std::ssize(update.ids)})));
 
   const MutexLock lock(mutex_);
   RR_RETURN_IF_ERROR(CheckIds(update.ids));
@@ -103,8 +110,7 @@ absl::Status TableStore::Scatter(const SliceUpdate& update, Allocator allocate) 
     if (begin < end) plan.runs.push_back({id.env, begin, end - begin, slice * plan.length + begin - wanted});
     if (begin >= end && wanted < end) ++stale_updates_;
   }
-  RunScatter(plan, *executor_);
-  return absl::OkStatus();
+  return CloseIfFailed(launch->Scatter(plan));
 }
 
 }  // namespace replayring

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/kernels/cpu/convert.h"
+#include "core/copy.h"
 #include "core/schema.h"
 #include "core/sizes.h"
 #include "core/status.h"

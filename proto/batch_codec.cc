@@ -1,4 +1,5 @@
 // Queries, and the batches that answer them.
+#include "core/gpu/blocks.h"
 #include "core/text.h"
 #include "proto/array_codec.h"
 
@@ -41,6 +42,16 @@ void EncodeBatchWith(const BatchData& batch, v1::Batch& message, Encode encode) 
   message.set_length(batch.length);
   message.set_table_id(batch.table_id);
   message.set_least_probability(batch.least_probability);
+}
+
+absl::StatusOr<Arrays> DecodeFieldArrays(const ArrayMessages& messages, const WholePayload& payload,
+                                         const GpuPayload& on_gpu) {
+  if (on_gpu.block == nullptr) return DecodeArrays(messages, payload);
+  RR_ASSIGN_OR_RETURN(const Arrays placed,
+                      DecodeArrays(messages, {Buffer(on_gpu.block, on_gpu.block->data()), on_gpu.size}));
+  Arrays arrays;
+  for (const auto& [name, array] : placed) arrays.Add(name, on_gpu.block->Adopt(array));
+  return arrays;
 }
 
 absl::Status DecodeMetadata(const v1::Batch& message, const WholePayload& payload, const Query& query,
@@ -127,14 +138,16 @@ void EncodeBatch(const BatchData& batch, v1::Batch& message, Payload& payload) {
   });
 }
 
-absl::StatusOr<BatchData> DecodeBatch(const v1::Batch& message, const WholePayload& payload, const Query& query) {
+absl::StatusOr<BatchData> DecodeBatch(const v1::Batch& message, const WholePayload& payload, const Query& query,
+                                      const GpuPayload& on_gpu) {
   BatchData batch;
   batch.length = message.length();
   batch.time_major = query.time_major;
   batch.table_id = message.table_id();
   batch.least_probability = message.least_probability();
-  RR_ASSIGN_OR_RETURN(batch.fields, DecodeArrays(message.fields(), payload));
-  RR_ASSIGN_OR_RETURN(batch.next, DecodeArrays(message.next(), payload));
+  RR_ASSIGN_OR_RETURN(batch.fields, DecodeFieldArrays(message.fields(), payload, on_gpu));
+  RR_ASSIGN_OR_RETURN(batch.next, DecodeFieldArrays(message.next(), payload, on_gpu));
+  batch.on_gpu = on_gpu.block;
   if (const absl::Status status = DecodeMetadata(message, payload, query, batch); !status.ok()) {
     return DataLoss("the server sent another batch than was asked for: {}", Message(status));
   }
@@ -150,7 +163,7 @@ absl::StatusOr<BatchData> DecodeBatch(const v1::Batch& message, const WholePaylo
 void EncodeSharedBatch(const BatchData& batch, const std::byte* slot, v1::ShmResponse& message) {
   const auto encode = [slot](const std::string& name, const Array& array, v1::Array& out) {
     DescribeArray(name, array, out);
-    out.set_offset(array.bytes() - slot);
+    out.set_offset(array.bytes() - (array.gpu() ? GpuBlock::Of(array)->data() : slot));
   };
   RR_CHECK(batch.shorthand);
   EncodeBatchWith(batch, *message.mutable_batch(), encode);
@@ -159,8 +172,8 @@ void EncodeSharedBatch(const BatchData& batch, const std::byte* slot, v1::ShmRes
 }
 
 absl::StatusOr<BatchData> DecodeSharedBatch(const v1::ShmResponse& message, const WholePayload& slot,
-                                            const Query& query) {
-  RR_ASSIGN_OR_RETURN(BatchData batch, DecodeBatch(message.batch(), slot, query));
+                                            const Query& query, const GpuPayload& on_gpu) {
+  RR_ASSIGN_OR_RETURN(BatchData batch, DecodeBatch(message.batch(), slot, query, on_gpu));
   Array summaries;
   if (message.has_summaries() && !query.time_major && !query.transitions) {
     RR_ASSIGN_OR_RETURN(summaries,

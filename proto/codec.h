@@ -40,13 +40,21 @@ void EncodeQuery(const Query& query, v1::Query& message);
 // The result refers to `message`.
 absl::StatusOr<Query> DecodeQuery(const v1::Query& message);
 
+// Where the fields of a batch are, if they are not with its metadata.
+struct GpuPayload {
+  std::shared_ptr<GpuBlock> block;
+  int64_t size = 0;
+};
+
+// The pieces of `payload` that batch.on_gpu owns are still on the GPU.
 void EncodeBatch(const BatchData& batch, v1::Batch& message, Payload& payload);
 // Also checks that the batch has the shape that `query` asked for.
-absl::StatusOr<BatchData> DecodeBatch(const v1::Batch& message, const WholePayload& payload, const Query& query);
+absl::StatusOr<BatchData> DecodeBatch(const v1::Batch& message, const WholePayload& payload, const Query& query,
+                                      const GpuPayload& on_gpu = {});
 
 // For a batch in shorthand, which lies in the shared memory at `slot`.
 void EncodeSharedBatch(const BatchData& batch, const std::byte* slot, v1::ShmResponse& message);
 absl::StatusOr<BatchData> DecodeSharedBatch(const v1::ShmResponse& message, const WholePayload& slot,
-                                            const Query& query);
+                                            const Query& query, const GpuPayload& on_gpu = {});
 
 }  // namespace replayring

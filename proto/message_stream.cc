@@ -6,9 +6,6 @@
 namespace replayring {
 
 absl::Status WriteInParts(MessageStream& stream, const Header& header, const Payload& payload) {
-  // Well below the 4 MiB that a gRPC client accepts by default, and small enough that the receiver copies one part
-  // out of its cache while the next is on its way.
-  constexpr int64_t kPartBytes = int64_t{1} << 20;
   RR_RETURN_IF_ERROR(stream.Write(&header, payload.Slice(0, kPartBytes)));
   for (int64_t sent = kPartBytes; sent < payload.size(); sent += kPartBytes) {
     RR_RETURN_IF_ERROR(stream.Write(nullptr, payload.Slice(sent, kPartBytes)));

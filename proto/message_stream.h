@@ -27,6 +27,10 @@ class MessageStream {
   virtual absl::Status Read(Header* header, Payload& payload) = 0;
 };
 
+// Well below the 4 MiB that a gRPC client accepts by default, and small enough that the receiver copies one part out
+// of its cache while the next is on its way.
+inline constexpr int64_t kPartBytes = int64_t{1} << 20;
+
 // Sends `header`, and `payload` in as many messages as it takes.
 absl::Status WriteInParts(MessageStream& stream, const Header& header, const Payload& payload);
 

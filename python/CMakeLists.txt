@@ -13,7 +13,7 @@ foreach(source IN LISTS sources)
 endforeach()
 
 nanobind_add_module(replayring_module NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN replayring
-                    src/arrays.cc src/calls.cc src/module.cc src/sampling.cc src/tables.cc src/writing.cc)
+                    src/arrays.cc src/calls.cc src/dlpack.cc src/module.cc src/sampling.cc src/tables.cc src/writing.cc)
 set_target_properties(replayring_module PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})
 set_target_properties(nanobind-static PROPERTIES UNITY_BUILD OFF)
 target_compile_definitions(replayring_module PRIVATE REPLAYRING_VERSION="${PROJECT_VERSION}")

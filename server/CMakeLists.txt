@@ -1,4 +1,5 @@
 add_library(replayring_server STATIC
+  gpu_download.cc
   grpc_endpoint.cc
   request_wait.cc
   server.cc

@@ -6,6 +6,7 @@
 #include "core/status.h"
 #include "core/text.h"
 #include "proto/array_codec.h"
+#include "server/gpu_download.h"
 #include "server/request_wait.h"
 
 namespace replayring {
@@ -197,18 +198,29 @@ absl::Status Update(Database& database, IncomingCall& call, v1::UpdateRequest& r
   return absl::OkStatus();
 }
 
-absl::Status Gather(Database& database, const v1::Query& message, Wait wait, int64_t most_bytes, v1::Batch& batch,
-                    Payload& payload) {
+// Returns the block that some of the payload is in, if it is on a GPU.
+absl::StatusOr<std::shared_ptr<GpuBlock>> Gather(Database& database, const v1::Query& message, Wait wait,
+                                                 int64_t most_bytes, v1::Batch& batch, Payload& payload) {
   RR_ASSIGN_OR_RETURN(const Query query, DecodeQuery(message));
   RR_ASSIGN_OR_RETURN(const auto store, database.Find(query.table));
-  const auto allocate = [&](int64_t bytes) -> absl::StatusOr<Buffer> {
-    if (bytes <= most_bytes) return AllocateInTransit(database, bytes);
-    return ResourceExhausted("a batch of {} is too large for one message; use StreamSample", FormatBytes(bytes));
+  int64_t total = 0;
+  const auto count = [&](int64_t bytes) {
+    total = SizeSum(total, bytes);
+    if (total <= most_bytes) return absl::OkStatus();
+    return ResourceExhausted("a batch of {} is too large for one message; use StreamSample", FormatBytes(total));
   };
-  RR_ASSIGN_OR_RETURN(BatchData data, store->Sample(query, {}, allocate, wait));
+  const auto allocate = [&](int64_t bytes) -> absl::StatusOr<Buffer> {
+    RR_RETURN_IF_ERROR(count(bytes));
+    return AllocateInTransit(database, bytes);
+  };
+  const auto allocate_on_gpu = [&](Gpu& gpu, int64_t bytes) -> absl::StatusOr<std::shared_ptr<GpuBlock>> {
+    RR_RETURN_IF_ERROR(count(bytes));
+    return AllocateBatchOn(gpu, bytes);
+  };
+  RR_ASSIGN_OR_RETURN(BatchData data, store->Sample(query, {}, allocate, wait, allocate_on_gpu));
   data.Complete();
   EncodeBatch(data, batch, payload);
-  return absl::OkStatus();
+  return data.on_gpu;
 }
 
 absl::Status Sample(const Service& service, IncomingCall& call) {
@@ -219,18 +231,31 @@ absl::Status Sample(const Service& service, IncomingCall& call) {
   Payload payload;
   RR_RETURN_IF_ERROR(ReadOnlyRequest(call, request, unused));
   RR_ASSIGN_OR_RETURN(Wait wait, WaitFor(request.query(), call, nullptr));
-  RR_RETURN_IF_ERROR(
-      Gather(database, request.query(), std::move(wait), kMaxUnaryBatchBytes, *response.mutable_batch(), payload));
-  return call.Write(&response, payload);
+  RR_ASSIGN_OR_RETURN(const auto on_gpu, Gather(database, request.query(), std::move(wait), kMaxUnaryBatchBytes,
+                                                *response.mutable_batch(), payload));
+  if (on_gpu == nullptr) return call.Write(&response, payload);
+  Payload whole;
+  RR_RETURN_IF_ERROR(DownloadInParts(payload, *on_gpu, [&](Payload::Piece part) {
+    whole.Add(std::move(part));
+    return absl::OkStatus();
+  }));
+  return call.Write(&response, whole);
 }
 
 absl::Status StreamSample(Database& database, IncomingCall& call, v1::StreamSampleRequest& request, Payload payload) {
   v1::StreamSampleResponse response;
   payload = {};
   RR_ASSIGN_OR_RETURN(Wait wait, WaitFor(request.query(), call, NoticesTo<v1::StreamSampleResponse>(call)));
-  RR_RETURN_IF_ERROR(Gather(database, request.query(), std::move(wait), kHugeSize, *response.mutable_batch(), payload));
+  RR_ASSIGN_OR_RETURN(const auto on_gpu, Gather(database, request.query(), std::move(wait), kHugeSize,
+                                                *response.mutable_batch(), payload));
   response.set_payload_size(payload.size());
-  return WriteInParts(call, response, payload);
+  if (on_gpu == nullptr || payload.size() == 0) return WriteInParts(call, response, payload);
+  const Header* header = &response;
+  return DownloadInParts(payload, *on_gpu, [&](Payload::Piece piece) {
+    Payload part;
+    part.Add(std::move(piece));
+    return call.Write(std::exchange(header, nullptr), part);
+  });
 }
 
 absl::Status Publish(const Service& service, IncomingCall& call) {

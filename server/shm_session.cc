@@ -1,5 +1,7 @@
 #include "server/shm_session.h"
 
+#include <algorithm>
+#include <map>
 #include <new>
 
 #include "core/status.h"
@@ -14,18 +16,22 @@ namespace {
 
 class ShmSession {
  public:
-  ShmSession(Database& database, ShmSocket& socket) : database_(database), socket_(socket), slots_(database.budget()) {}
+  ShmSession(Database& database, ShmSocket& socket) : database_(database), socket_(socket) {}
 
   absl::Status AnswerNext() {
     RR_RETURN_IF_ERROR(socket_.Read(request_));
-    for (const uint64_t slot : request_.released()) slots_.Release(slot);
+    for (auto& [gpu, slots] : slots_) {
+      for (const uint64_t slot : request_.released()) slots.Release(slot);
+    }
 
     response_.Clear();
     FileDescriptor file;
     const absl::Status status = Answer(file);
     response_.set_code(static_cast<int>(status.code()));
     response_.set_error(Message(status));
-    for (const uint64_t slot : slots_.Trim()) response_.add_dropped(slot);
+    for (auto& [gpu, slots] : slots_) {
+      for (const uint64_t slot : slots.Trim()) response_.add_dropped(slot);
+    }
     RR_RETURN_IF_ERROR(socket_.Write(response_, file));
     if (const auto store = std::exchange(updated_, nullptr)) store->Settle();
     return absl::OkStatus();
@@ -35,7 +41,8 @@ class ShmSession {
   absl::Status Answer(FileDescriptor& file) try {
     if (request_.has_update()) return ApplyUpdate(request_.update());
     RR_ASSIGN_OR_RETURN(const BatchData batch, Gather(request_.query()));
-    ShmSlots::Delivery delivery = slots_.Deliver();
+    if (batch.on_gpu != nullptr) RR_RETURN_IF_ERROR(DeliverFields(*batch.on_gpu));
+    ShmSlots::Delivery delivery = SlotsOn(nullptr).Deliver();
     EncodeSharedBatch(batch, delivery.start, response_);
     response_.set_slot(delivery.slot);
     response_.set_lent(delivery.lent);
@@ -44,6 +51,21 @@ class ShmSession {
     return absl::OkStatus();
   } catch (const std::bad_alloc&) {
     return ResourceExhausted("the server ran out of memory");
+  }
+
+  // Only a finished batch is handed over. So it needs nothing more of this process, which may be killed.
+  absl::Status DeliverFields(const GpuBlock& block) {
+    RR_RETURN_IF_ERROR(block.AwaitReady());
+    const ShmSlots::Delivery delivery = SlotsOn(&block.gpu()).Deliver();
+    v1::GpuSlot& slot = *response_.mutable_gpu_slot();
+    slot.set_slot(delivery.slot);
+    slot.set_gpu(block.gpu().uuid());
+    slot.set_bytes(delivery.bytes);
+    slot.set_lent(delivery.lent);
+    if (!delivery.file.valid()) return absl::OkStatus();
+    v1::ShmResponse announcement;
+    *announcement.mutable_new_gpu_slot() = slot;
+    return socket_.Write(announcement, delivery.file);
   }
 
   absl::Status ApplyUpdate(const v1::UpdateRequest& message) {
@@ -60,7 +82,9 @@ class ShmSession {
     RR_ASSIGN_OR_RETURN(Wait wait, RequestWait(TimeoutOf(message), [this] { return socket_.HungUp(); }, notify));
     RR_ASSIGN_OR_RETURN(const Query query, DecodeQuery(message));
     RR_ASSIGN_OR_RETURN(const auto store, database_.Find(query.table));
-    return store->Sample(query, {}, [this](int64_t bytes) { return Allocate(bytes); }, wait);
+    return store->Sample(
+        query, {}, [this](int64_t bytes) { return Allocate(bytes); }, wait,
+        [this](Gpu& gpu, int64_t bytes) { return AllocateOn(gpu, bytes); });
   }
 
   absl::StatusOr<Buffer> Allocate(int64_t bytes) {
@@ -70,8 +94,19 @@ class ShmSession {
       SendNotice("the server is gathering a batch of " + FormatBytes(bytes),
                  static_cast<double>(bytes) / kLeastBytesPerSecond);
     }
-    return slots_.Prepare(bytes);
+    return SlotsOn(nullptr).Prepare(bytes);
   }
+
+  absl::StatusOr<std::shared_ptr<GpuBlock>> AllocateOn(Gpu& gpu, int64_t bytes) {
+    if (std::ranges::find(request_.gpus(), gpu.uuid()) == request_.gpus().end()) {
+      response_.set_unlisted_gpu(gpu.uuid());
+      return FailedPrecondition(R"(is on a GPU whose memory this client doesn't map; connect with transport="grpc")");
+    }
+    RR_ASSIGN_OR_RETURN(Buffer memory, SlotsOn(&gpu).Prepare(bytes));
+    return std::make_shared<GpuBlock>(gpu, std::move(memory));
+  }
+
+  ShmSlots& SlotsOn(Gpu* gpu) { return slots_.try_emplace(gpu, database_.budget(), gpu).first->second; }
 
   void SendNotice(const std::string& reason, double busy_seconds) {
     v1::ShmResponse notice;
@@ -82,7 +117,7 @@ class ShmSession {
 
   Database& database_;
   ShmSocket& socket_;
-  ShmSlots slots_;
+  std::map<Gpu*, ShmSlots> slots_;       // Null stands for the host.
   std::shared_ptr<TableStore> updated_;  // By the request in progress.
   v1::ShmRequest request_;
   v1::ShmResponse response_;

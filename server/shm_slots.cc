@@ -1,8 +1,10 @@
 #include "server/shm_slots.h"
 
 #include <algorithm>
+#include <atomic>
 
 #include "core/buffer_pool.h"
+#include "core/shared_memory.h"
 #include "core/status.h"
 
 namespace replayring {
@@ -26,14 +28,32 @@ absl::StatusOr<Buffer> ShmSlots::Prepare(int64_t bytes) {
   bytes = BufferPool::BlockSize(bytes);
   if (const auto found = std::ranges::find(idle_, bytes, &Slot::bytes); found != idle_.end()) {
     idle_.splice(idle_.begin(), idle_, found);
-    return found->mapping->memory();
+    return found->memory;
   }
-  while (!idle_.empty() && !budget_.CheckTransit(bytes).ok()) DropOldest();
-  RR_ASSIGN_OR_RETURN(Reservation reservation, budget_.ReserveTransit(bytes));
-  RR_ASSIGN_OR_RETURN(FileDescriptor file, CreateSharedMemory(bytes));
-  RR_ASSIGN_OR_RETURN(std::shared_ptr<SharedMapping> mapping, SharedMapping::Open(file, bytes));
-  idle_.push_front({++last_id_, bytes, std::move(reservation), std::move(mapping), std::move(file)});
-  return idle_.front().mapping->memory();
+  static std::atomic<uint64_t> last_id = 0;
+  Slot slot{++last_id, bytes, {}, {}, {}};
+  absl::Status status = Allocate(slot);
+  while (absl::IsResourceExhausted(status) && !idle_.empty()) {
+    DropOldest();
+    status = Allocate(slot);
+  }
+  RR_RETURN_IF_ERROR(status);
+  return idle_.emplace_front(std::move(slot)).memory;
+}
+
+absl::Status ShmSlots::Allocate(Slot& slot) {
+  if (gpu_ != nullptr) {
+    RR_ASSIGN_OR_RETURN(Gpu::Shared shared, gpu_->CreateShared(slot.bytes));
+    slot.memory = std::move(shared.memory);
+    slot.unsent = std::move(shared.file);
+    return absl::OkStatus();
+  }
+  RR_ASSIGN_OR_RETURN(Reservation reservation, budget_.ReserveTransit(slot.bytes));
+  RR_ASSIGN_OR_RETURN(slot.unsent, CreateSharedMemory(slot.bytes));
+  RR_ASSIGN_OR_RETURN(const std::shared_ptr<SharedMapping> mapping, SharedMapping::Open(slot.unsent, slot.bytes));
+  slot.memory = Buffer(mapping, mapping->memory().get());
+  slot.reservation = std::move(reservation);
+  return absl::OkStatus();
 }
 
 ShmSlots::Delivery ShmSlots::Deliver() {
@@ -42,9 +62,9 @@ ShmSlots::Delivery ShmSlots::Deliver() {
   const bool within_quota =
       held_.size() < kHeldOfAnySize || (held_.size() < kMostHeld && held + slot.bytes <= kMostHeldBytes);
   // The more that a client holds, the more must be left over, so that it cannot crowd out the others.
-  const bool keep = within_quota && budget_.CheckTransit(held + slot.bytes).ok();
+  const bool keep = within_quota && (gpu_ != nullptr || budget_.CheckTransit(held + slot.bytes).ok());
   if (keep) held_.splice(held_.end(), idle_, idle_.begin());
-  return {slot.id, slot.mapping->memory().get(), slot.bytes, std::move(slot.unsent), !keep};
+  return {slot.id, slot.memory.get(), slot.bytes, std::move(slot.unsent), !keep};
 }
 
 std::vector<uint64_t> ShmSlots::Trim() {

@@ -7,12 +7,13 @@
 
 #include "absl/status/statusor.h"
 #include "core/file_descriptor.h"
+#include "core/gpu/gpu.h"
 #include "core/memory_budget.h"
-#include "core/shared_memory.h"
 
 namespace replayring {
 
-// A slot is idle, being filled, or held by the client. All count against the budget. Used by one thread.
+// The slots in one kind of memory. A slot is idle, being filled, or held by the client. Those on the host count against
+// the budget. Used by one thread.
 class ShmSlots {
  public:
   // What a client may hold. Past it, the client copies each batch, which is slower but never has to wait.
@@ -28,7 +29,8 @@ class ShmSlots {
     bool lent;
   };
 
-  explicit ShmSlots(MemoryBudget& budget) : budget_(budget) {}
+  // Without a GPU, they are on the host.
+  ShmSlots(MemoryBudget& budget, Gpu* gpu) : budget_(budget), gpu_(gpu) {}
 
   // An id that the client doesn't hold is ignored.
   void Release(uint64_t id);
@@ -45,14 +47,15 @@ class ShmSlots {
     uint64_t id;
     int64_t bytes;
     Reservation reservation;
-    std::shared_ptr<SharedMapping> mapping;
+    Buffer memory;
     FileDescriptor unsent;
   };
 
+  absl::Status Allocate(Slot& slot);
   void DropOldest();
 
   MemoryBudget& budget_;
-  uint64_t last_id_ = 0;
+  Gpu* const gpu_;
   std::list<Slot> idle_;  // The most recently used, and so the warmest, is first.
   std::list<Slot> held_;
   std::vector<uint64_t> dropped_;

@@ -1,10 +1,9 @@
 #include "client/remote/shm_link.h"
 
-#include <cstring>
-#include <vector>
+#include <algorithm>
 
 #include "client/remote/channel.h"
-#include "core/fork.h"
+#include "core/gpu/gpu.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "proto/codec.h"
@@ -12,29 +11,8 @@
 
 namespace replayring {
 
-// The slots whose last view has died since the last request. Thread-safe.
-class ShmLink::Returns {
- public:
-  void Add(uint64_t slot) {
-    const MutexLock lock(mutex_);
-    released_.push_back(slot);
-  }
-
-  void MoveTo(v1::ShmRequest& request) {
-    const MutexLock lock(mutex_);
-    request.mutable_released()->Assign(released_.begin(), released_.end());
-    released_.clear();
-  }
-
- private:
-  Mutex mutex_;
-  std::vector<uint64_t> released_ ABSL_GUARDED_BY(mutex_);
-};
-
 ShmLink::ShmLink(FileDescriptor socket, std::string address)
-    : address_(std::move(address)),
-      returns_(std::make_shared<Returns>()),
-      socket_(std::move(socket), [this] { return OnTick(); }) {}
+    : address_(std::move(address)), socket_(std::move(socket), [this] { return OnTick(); }) {}
 
 absl::StatusOr<std::unique_ptr<ShmLink>> ShmLink::Open(const v1::GetServerResponse& server, std::string address,
                                                        Wait& wait) {
@@ -61,11 +39,30 @@ absl::Status ShmLink::OnTick() {
 
 absl::StatusOr<BatchData> ShmLink::Sample(const Query& query, BufferPool& pool, Wait& wait) {
   Bind(wait);
+  lacks_gpu_ = false;
   request_.Clear();
   EncodeQuery(query, *request_.mutable_query());
+  for (const std::string& uuid : gpus_) request_.add_gpus(uuid);
   request_.mutable_query()->set_timeout_seconds(wait.remaining_seconds());
-  RR_ASSIGN_OR_RETURN(const WholePayload payload, Exchange(&pool));
-  return DecodeSharedBatch(response_, payload, query);
+  WholePayload payload;
+  GpuPayload on_gpu;
+  const absl::Status status = Exchange([&]() -> absl::Status {
+    RR_ASSIGN_OR_RETURN(payload, slots_.Take(response_, socket_.TakeAttached(), pool));
+    if (!response_.has_gpu_slot()) return absl::OkStatus();
+    RR_ASSIGN_OR_RETURN(on_gpu, slots_.Take(response_.gpu_slot()));
+    return absl::OkStatus();
+  });
+  if (status.ok()) return DecodeSharedBatch(response_, payload, query, on_gpu);
+  // A process starts CUDA only once it has met a table that needs it.
+  const std::string& uuid = response_.unlisted_gpu();
+  if (!usable_ || uuid.empty() || std::ranges::find(gpus_, uuid) != gpus_.end()) return status;
+  if (const absl::Status opened = Gpu::OpenByUuid(uuid).status(); !opened.ok()) {
+    lacks_gpu_ = true;
+    return FailedPrecondition("table {} is on a GPU that this process cannot use: {}", Quote(query.table),
+                              Message(opened));
+  }
+  gpus_.push_back(uuid);
+  return Sample(query, pool, wait);
 }
 
 absl::Status ShmLink::Update(const v1::UpdateRequest& update, const Payload& payload, Wait& wait) {
@@ -75,56 +72,32 @@ absl::Status ShmLink::Update(const v1::UpdateRequest& update, const Payload& pay
   std::string& bytes = *request_.mutable_update()->mutable_payload();
   bytes.resize(payload.size());
   payload.CopyTo(reinterpret_cast<std::byte*>(bytes.data()));
-  return Exchange(nullptr).status();
+  return Exchange([] { return absl::OkStatus(); });
 }
 
-// With a pool, the answer is a batch.
-absl::StatusOr<WholePayload> ShmLink::Exchange(BufferPool* pool) {
-  returns_->MoveTo(request_);
+absl::Status ShmLink::Exchange(absl::FunctionRef<absl::Status()> take_answer) {
+  slots_.ListReleased(request_);
   usable_ = false;
   RR_RETURN_IF_ERROR(socket_.Write(request_));
   RR_RETURN_IF_ERROR(AwaitResponse());
-  const absl::Status status = ServerError(response_.code(), response_.error(), address_);
-  WholePayload payload;
-  if (status.ok() && pool != nullptr) {
-    RR_ASSIGN_OR_RETURN(payload, TakeSlot(*pool));
-  }
-  for (const uint64_t slot : response_.dropped()) slots_.erase(slot);
+  absl::Status status = ServerError(response_.code(), response_.error(), address_);
+  if (status.ok()) RR_RETURN_IF_ERROR(take_answer());
+  for (const uint64_t slot : response_.dropped()) slots_.Drop(slot);
   usable_ = !absl::IsUnavailable(status);
-  RR_RETURN_IF_ERROR(status);
-  return payload;
+  return status;
 }
 
 absl::Status ShmLink::AwaitResponse() {
   for (;;) {
     RR_RETURN_IF_ERROR(socket_.Read(response_));
+    if (response_.has_new_gpu_slot()) {
+      RR_RETURN_IF_ERROR(slots_.Add(response_.new_gpu_slot(), socket_.TakeAttached()));
+      continue;
+    }
     if (response_.waiting().empty()) return absl::OkStatus();
     waiting_ = response_.waiting();
     last_heard_ = std::max(last_heard_, Clock::now() + ToDuration(std::min(response_.busy_seconds(), Wait::kEndless)));
   }
-}
-
-absl::StatusOr<WholePayload> ShmLink::TakeSlot(BufferPool& pool) {
-  const uint64_t id = response_.slot();
-  if (const int64_t bytes = response_.slot_bytes(); bytes > 0) {
-    RR_ASSIGN_OR_RETURN(slots_[id], SharedMapping::Open(socket_.TakeAttached(), bytes));
-  }
-  const auto found = slots_.find(id);
-  if (found == slots_.end()) return DataLoss("the server sent a batch in shared memory that it never handed over");
-  const std::shared_ptr<SharedMapping>& mapping = found->second;
-  std::byte* const memory = mapping->memory().get();
-  const int64_t bytes = mapping->bytes();
-  if (response_.lent()) {
-    RR_ASSIGN_OR_RETURN(Buffer copy, pool.Acquire(bytes));
-    std::memcpy(copy.get(), memory, bytes);
-    return WholePayload{std::move(copy), bytes};
-  }
-  mapping->set_viewed(true);
-  const auto give_back = [id, mapping, returns = returns_, guard = ForkGuard()](std::byte*) {
-    mapping->set_viewed(false);
-    if (!guard.forked()) returns->Add(id);
-  };
-  return WholePayload{Buffer(memory, give_back), bytes};
 }
 
 }  // namespace replayring

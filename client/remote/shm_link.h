@@ -4,12 +4,12 @@
 #include <cstdint>
 #include <memory>
 #include <string>
-#include <unordered_map>
+#include <vector>
 
 #include "absl/status/statusor.h"
+#include "client/remote/mapped_slots.h"
 #include "core/buffer_pool.h"
 #include "core/query.h"
-#include "core/shared_memory.h"
 #include "core/wait.h"
 #include "proto/shm_socket.h"
 #include "replayring/v1/shm.pb.h"
@@ -28,24 +28,24 @@ class ShmLink {
   absl::Status Update(const v1::UpdateRequest& update, const Payload& payload, Wait& wait);
   // Whether another request can follow the last.
   bool usable() const { return usable_; }
+  // Whether the last batch failed because this process cannot use the table's GPU. Nothing was drawn.
+  bool lacks_gpu() const { return lacks_gpu_; }
 
  private:
-  class Returns;
-
   ShmLink(FileDescriptor socket, std::string address);
   void Bind(Wait& wait);
   absl::Status OnTick();
-  absl::StatusOr<WholePayload> Exchange(BufferPool* pool);
+  absl::Status Exchange(absl::FunctionRef<absl::Status()> take_answer);
   absl::Status AwaitResponse();
-  absl::StatusOr<WholePayload> TakeSlot(BufferPool& pool);
 
   const std::string address_;
-  const std::shared_ptr<Returns> returns_;
   ShmSocket socket_;
-  std::unordered_map<uint64_t, std::shared_ptr<SharedMapping>> slots_;
+  MappedSlots slots_;
+  std::vector<std::string> gpus_;  // The UUIDs of those that it has opened.
   v1::ShmRequest request_;
   v1::ShmResponse response_;
   bool usable_ = true;
+  bool lacks_gpu_ = false;
 
   // Of the request in progress.
   Wait* wait_ = nullptr;

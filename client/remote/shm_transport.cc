@@ -50,9 +50,14 @@ absl::Status ShmTransport::UseLink(Wait& wait, absl::FunctionRef<absl::Status(Sh
 
 absl::StatusOr<BatchData> ShmTransport::Sample(const Query& query, const Arrays& out, Wait& wait) {
   absl::StatusOr<BatchData> batch;
-  RR_RETURN_IF_ERROR(UseLink(
-      wait, [&](ShmLink& link) { return (batch = link.Sample(query, pool(), wait)).status(); },
-      [&] { return (batch = GrpcTransport::Sample(query, out, wait)).status(); }));
+  const auto over_grpc = [&] { return (batch = GrpcTransport::Sample(query, out, wait)).status(); };
+  const auto over_link = [&](ShmLink& link) {
+    batch = link.Sample(query, pool(), wait);
+    if (required_ || !link.lacks_gpu()) return batch.status();
+    if (!given_up_.exchange(true)) LogWarning(Message(batch.status()) + "; batches now come over gRPC, to the host");
+    return over_grpc();
+  };
+  RR_RETURN_IF_ERROR(given_up_ ? over_grpc() : UseLink(wait, over_link, over_grpc));
   return batch;
 }
 

@@ -50,6 +50,7 @@ struct GatherPlan {
   // If given, they get copies of `envs` and `starts`.
   int64_t* out_envs = nullptr;
   int64_t* out_starts = nullptr;
+  bool time_major = false;  // A GPU goes by this and not by the strides: its outputs are contiguous.
 };
 
 // Two gathers of length 1. The second's starts are worked out on the way: n_step on, or at the episode's last row.
@@ -86,6 +87,10 @@ struct ScatterPlan {
   bool add = false;
   std::vector<Run> runs = {};
   std::vector<Copy> copies = {};
+
+  // Brings the runs that overlap together, in the order of their effect. Returns where each such cluster begins, and
+  // then the end.
+  std::vector<int64_t> SortIntoClusters();
 };
 
 struct AppendPlan {
@@ -105,6 +110,10 @@ struct AppendPlan {
   std::vector<Copy> copies;
 };
 
+// Works out next.starts, the rows and the discounts of transitions [begin, end), from the flags alone.
+void FindTransitionEnds(const TransitionPlan& plan, int64_t begin, int64_t end);
+
+// The CPU's kernels.
 void RunGather(const GatherPlan& plan, Executor& executor);
 void RunTransitions(const TransitionPlan& plan, Executor& executor);
 // Reorders the runs.

@@ -26,7 +26,7 @@ class QueueIndex final : public SamplerIndex {
   void Select(Random& random, Selection& selection) override;
 
   int64_t size() const { return std::ssize(order_); }
-  int64_t dropped() const { return dropped_; }
+  int64_t dropped() const override { return dropped_; }
   bool ever_read() const { return ever_read_; }
 
   // Whether `rows` more rows of `env` would overwrite a queued slice, or the `history` rows before it.

@@ -43,6 +43,8 @@ class SamplerIndex {
   // Whether Select would find at least `count` starts.
   virtual bool Has(int64_t count) = 0;
   virtual void Select(Random& random, Selection& selection) = 0;
+  // Slices that were overwritten before they could be handed out.
+  virtual int64_t dropped() const { return 0; }
 };
 
 }  // namespace replayring

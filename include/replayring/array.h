@@ -1,10 +1,11 @@
-// Element types, and the strided arrays that carry data into and out of replayring.
+// The strided arrays that carry data into and out of replayring.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -13,25 +14,11 @@
 
 #include "absl/container/inlined_vector.h"
 #include "absl/status/statusor.h"
+#include "replayring/dtype.h"
+
+struct CUstream_st;  // NOLINT(readability-identifier-naming): CUDA's.
 
 namespace replayring {
-
-enum class DType : uint8_t {
-  kBool,
-  kInt8,
-  kInt16,
-  kInt32,
-  kInt64,
-  kUInt8,
-  kUInt16,
-  kUInt32,
-  kUInt64,
-  kFloat16,
-  kBFloat16,
-  kFloat32,
-  kFloat64,
-};
-inline constexpr int kNumDTypes = static_cast<int>(DType::kFloat64) + 1;
 
 // Bytes per element.
 int64_t DTypeSize(DType dtype);
@@ -58,8 +45,13 @@ constexpr DType DTypeOf() {
 
 using Shape = absl::InlinedVector<int64_t, 6>;
 
-// A strided view of host memory. Copies share the memory. An array that replayring returns keeps its memory alive
-// and is contiguous; one made without an `owner` only borrows it.
+// The same type as cudaStream_t. Null is the default stream.
+using GpuStream = CUstream_st*;
+
+class GpuBlock;
+
+// A strided view of memory, on the host or on a GPU. Copies share the memory. An array that replayring returns keeps
+// its memory alive and is contiguous; one made without an `owner` only borrows it.
 class Array {
  public:
   // An empty uint8 vector.
@@ -96,11 +88,29 @@ class Array {
 
   // Indices [begin, begin + count) of the first axis, which must exist.
   Array Rows(int64_t begin, int64_t count) const;
+  // The same memory in another layout.
+  Array View(Shape shape, Shape strides = {}) const;
+
+  // The index of the GPU that has the memory. The host cannot read such an array.
+  std::optional<int> gpu() const { return gpu_; }
+  // The stream that it is used on. A batch's arrays have none until UseOn().
+  std::optional<GpuStream> stream() const { return stream_; }
+  // Says that the caller's memory is on a GPU. A call that is given the result reads or writes it in the order of
+  // `stream`: after what is queued there before the call, and before what is queued there afterwards.
+  Array OnGpu(int gpu, GpuStream stream) const;
+  // Hands a GPU array over. Work queued on `stream` from now on sees its contents, and the memory is not reused until
+  // all that is queued there when the batch dies is done. The stream must last until then. The host doesn't wait.
+  absl::StatusOr<Array> UseOn(GpuStream stream) const;
 
  private:
+  friend class GpuBlock;
+
   std::byte* data_;
   DType dtype_;
   bool writable_ = true;
+  std::optional<int> gpu_;
+  std::optional<GpuStream> stream_;
+  GpuBlock* block_ = nullptr;  // If the memory is replayring's own, on a GPU. It is then also the owner.
   Shape shape_;
   Shape strides_;
   std::shared_ptr<void> owner_;

@@ -28,6 +28,9 @@ struct SliceId {
 
 // What slices and transitions have in common. It owns its memory, which stays unchanged while it or any of its
 // arrays lives. Copies share that memory. Thread-safe.
+//
+// From a GPU table, but for over gRPC, all arrays are on the GPU; see Array::UseOn. Metadata is copied there on first
+// use, and the accessor throws absl::BadStatusOrAccess if that fails.
 class Drawn {
  public:
   explicit Drawn(BatchData data);

@@ -1,4 +1,5 @@
-// replayring for libtorch. Tensors and arrays share their memory: nothing here copies a CPU tensor.
+// replayring for libtorch. Tensors and arrays share their memory: nothing here copies a tensor. A CUDA tensor is
+// read, written or handed over on the calling thread's current stream.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -16,7 +17,7 @@ namespace replayring {
 // at::Tensor is torch::Tensor.
 using Tensors = std::map<std::string, at::Tensor>;
 
-// The array keeps the tensor's memory alive, but not its autograd graph. The tensor must be dense and on the CPU.
+// The array keeps the tensor's memory alive, but not its autograd graph. The tensor must be dense.
 // Use it for a flag, a mask, a priority or an `out` array.
 absl::StatusOr<Array> FromTensor(const at::Tensor& tensor);
 absl::StatusOr<Arrays> FromTensors(const Tensors& tensors);

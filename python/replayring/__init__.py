@@ -14,6 +14,7 @@ from replayring._errors import (
     Timeout,
     Unavailable,
 )
+from replayring._gpu import GpuArray
 from replayring._samplers import Prioritized, Queue, SamplesPerInsert, Stack
 from replayring._server import Server
 from replayring._stream import Stream
@@ -29,6 +30,7 @@ __all__ = [
     "Error",
     "FailedPrecondition",
     "Field",
+    "GpuArray",
     "InvalidArgument",
     "NotFound",
     "PermissionDenied",

@@ -1,13 +1,26 @@
 """The inputs that the extension module cannot take as they are. It calls these functions."""
 
+import functools
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from replayring import _core
+from replayring._gpu import CUDA, DEFAULT_STREAM
 
-def prepare(value: Any, writable: bool) -> tuple[Any, bool] | str:
-    """A NumPy array or a DLPack capsule, and whether it holds the bits of bfloat16s. A string says why there is none.
+_can_use_gpu = functools.cache(_core.can_use_gpu)
+
+
+class Prepared(NamedTuple):
+    memory: Any  # A NumPy array or a DLPack capsule.
+    bfloat16: bool = False  # It holds their bits as uint16.
+    stream: int = DEFAULT_STREAM  # On which GPU memory is in use.
+    freed_in_order: bool = False  # Its owner doesn't reuse it before that stream is done with it.
+
+
+def prepare(value: Any, writable: bool) -> Prepared | str:
+    """The memory of an input, or why it cannot be had.
 
     What is `writable` must share the memory of `value`.
     """
@@ -19,8 +32,13 @@ def prepare(value: Any, writable: bool) -> tuple[Any, bool] | str:
             return f"expected a dense tensor with data, got one of layout {value.layout} on {value.device}"
         bfloat16 = value.dtype == torch.bfloat16
         try:
-            return (value.resolve_neg().view(torch.uint16) if bfloat16 else value).numpy(force=not writable), bfloat16
-        except (TypeError, RuntimeError):
+            # Otherwise torch copies it to the host itself, from an AMD GPU, say, or with an older driver.
+            if value.is_cuda and torch.version.hip is None and _can_use_gpu(value.device.index):
+                capsule = torch.utils.dlpack.to_dlpack((value if writable else value.resolve_neg()).detach())
+                return Prepared(capsule, False, torch.cuda.current_stream(value.device).cuda_stream, True)
+            bits = value.resolve_neg().view(torch.uint16) if bfloat16 else value
+            return Prepared(bits.numpy(force=not writable), bfloat16)
+        except (TypeError, RuntimeError, BufferError):
             return describe_unusable(value, writable)
     if not isinstance(value, np.ndarray):
         if hasattr(value, "__dlpack__"):
@@ -35,18 +53,23 @@ def prepare(value: Any, writable: bool) -> tuple[Any, bool] | str:
         except (ValueError, TypeError, RuntimeError) as error:
             return f"cannot make an array of this {type(value).__name__}: {error}"
     if value.dtype.name == "bfloat16":
-        return value.view(np.uint16), True
+        return Prepared(value.view(np.uint16), True)
     if not value.dtype.isnative and not writable:
-        return value.astype(value.dtype.newbyteorder("=")), False
-    return value, False
+        return Prepared(value.astype(value.dtype.newbyteorder("=")))
+    return Prepared(value)
 
 
-def _export(value: Any, writable: bool) -> tuple[Any, bool] | str:
+def _export(value: Any, writable: bool) -> Prepared | str:
     try:
+        stream = DEFAULT_STREAM
+        options = {}
+        if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] == CUDA:
+            # DLPack has no way to ask for the producer's stream, which must wait for us before it writes again.
+            options["stream"] = stream = getattr(value, "__cuda_array_interface__", {}).get("stream") or stream
         try:
-            return value.__dlpack__(max_version=(1, 0)), False
+            return Prepared(value.__dlpack__(max_version=(1, 0), **options), stream=stream)
         except TypeError:  # DLPack's own advice for a producer older than 1.0.
-            return value.__dlpack__(), False
+            return Prepared(value.__dlpack__(**options), stream=stream)
     except (BufferError, TypeError, RuntimeError):
         return describe_unusable(value, writable)
 
@@ -58,4 +81,4 @@ def describe_unusable(value: Any, writable: bool) -> str:
         return "the array is read-only"
     if str(getattr(value, "device", "cpu")) != "cpu":
         found += f" on {value.device}"
-    return f"expected a CPU array of bools, of integers up to 64 bits or of floats, got {found}"
+    return f"expected a CPU or CUDA array of bools, of integers up to 64 bits or of floats, got {found}"

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 from replayring import _core, _ids
 from replayring._arguments import as_float
 from replayring._errors import InvalidArgument
-from replayring._frameworks import View, jax_view, numpy_view, torch_view
+from replayring._frameworks import View, jax_view, plain_view, torch_view
 from replayring._tree import nest
 
 
@@ -47,6 +47,7 @@ class _ArrayTree(Mapping[str, Any]):
         for name in self._arrays.names():
             array: Any
             array, bfloat16 = self._arrays.find(name) or (None, False)
+            array = plain_view(array, False)
             parts.append(f"{name!r}: {'bfloat16' if bfloat16 else array.dtype}{list(array.shape)}")
         return "{" + ", ".join(parts) + "}"
 
@@ -54,11 +55,14 @@ class _ArrayTree(Mapping[str, Any]):
     def _viewed(self, view: View) -> Self: ...
 
     def torch(self) -> Self:
-        """The same object with torch tensors for arrays. They share its memory."""
+        """The same object with torch tensors for arrays. They share its memory.
+
+        On a GPU, each is handed to the stream that is current when it is first looked up.
+        """
         return self._viewed(torch_view)
 
     def jax(self) -> Self:
-        """The same object with JAX arrays on the CPU.
+        """The same object with JAX arrays, on the same device.
 
         They share its memory, except that JAX narrows 64-bit types unless `jax_enable_x64` is set.
         """
@@ -70,7 +74,7 @@ class _Drawn(_ArrayTree):
 
     __slots__ = ("_batch", "_metadata")
 
-    def __init__(self, core: Any, view: View = numpy_view) -> None:
+    def __init__(self, core: Any, view: View = plain_view) -> None:
         super().__init__(core.fields(), view)
         self._batch = core
         self._metadata: dict[str, Any] = {}
@@ -119,6 +123,7 @@ class Batch(_Drawn):
     """B slices of T steps: a mapping from field names to arrays of shape [B, T, ...], or [T, B, ...] if time-major.
 
     The arrays are the caller's own: writable, and unchanged by anything that happens to the table or the server.
+    They are NumPy's, or from a GPU table, but for over gRPC, `GpuArray`s.
     """
 
     __slots__ = ()
@@ -193,7 +198,7 @@ class Weights(_ArrayTree):
 
     __slots__ = ("version",)
 
-    def __init__(self, version: int, arrays: _core.Arrays, view: View = numpy_view) -> None:
+    def __init__(self, version: int, arrays: _core.Arrays, view: View = plain_view) -> None:
         super().__init__(arrays, view)
         self.version = version
 

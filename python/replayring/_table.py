@@ -55,7 +55,7 @@ class Table:
         fields: Names to a `Field`, or to a further mapping for a group.
         num_envs: How many rings there are.
         capacity: Steps in each ring. A new step then overwrites the oldest.
-        device: Where the rings live: "cpu".
+        device: Where the rings live: "cpu", or one of the server's GPUs, such as "cuda:0".
         min_steps: Sampling waits until the table holds this many steps.
         samplers: Names to a `Prioritized` or a `Queue`. Each is an index over the same steps.
         limiter: Holds actors or learners back, to keep their ratio.

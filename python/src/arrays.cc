@@ -1,35 +1,21 @@
 #include "python/src/arrays.h"
 
-#include <nanobind/ndarray.h>
-
 #include <array>
 #include <memory>
 #include <optional>
 
-#include "core/kernels/cpu/convert.h"
+#include "core/copy.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "python/src/calls.h"
+#include "python/src/dlpack.h"
+#include "python/src/dtypes.h"
 
 namespace replayring::python {
 namespace {
 
-using Code = nb::dlpack::dtype_code;
-
-// In the order of DType.
-constexpr std::array<Code, kNumDTypes> kCodes = {Code::Bool,   Code::Int,   Code::Int,  Code::Int,  Code::Int,
-                                                 Code::UInt,   Code::UInt,  Code::UInt, Code::UInt, Code::Float,
-                                                 Code::Bfloat, Code::Float, Code::Float};
-
-std::optional<DType> FindDType(Code code, int64_t size) {
-  for (size_t i = 0; i < kCodes.size(); ++i) {
-    if (kCodes[i] == code && DTypeSize(static_cast<DType>(i)) == size) return static_cast<DType>(i);
-  }
-  return std::nullopt;
-}
-
 // `format` is in the notation of Python's struct module.
-std::optional<DType> FindDType(std::string_view format, int64_t size) {
+std::optional<DType> ParseFormat(std::string_view format, int64_t size) {
   if (format.size() == 2 && std::string_view("@=<").find(format[0]) != std::string_view::npos) format.remove_prefix(1);
   if (format.size() != 1) return std::nullopt;
   const auto among = [&](std::string_view letters) { return letters.find(format[0]) != std::string_view::npos; };
@@ -66,26 +52,10 @@ std::optional<Array> FromBuffer(nb::handle value, Access access) {
     PyErr_Clear();
     return std::nullopt;
   }
-  const std::optional<DType> dtype = FindDType(view.format != nullptr ? view.format : "B", view.itemsize);
+  const std::optional<DType> dtype = ParseFormat(view.format != nullptr ? view.format : "B", view.itemsize);
   if (!dtype) return std::nullopt;
   return Array(view.buf, *dtype, Shape(view.shape, view.shape + view.ndim),
                view.strides != nullptr ? Shape(view.strides, view.strides + view.ndim) : Shape(), held);
-}
-
-template <typename... Constraints>
-std::optional<Array> FromDLPack(nb::handle value) {
-  const auto held = std::make_shared<nb::ndarray<nb::device::cpu, Constraints...>>();
-  if (!nb::try_cast(value, *held, /*convert=*/false)) return std::nullopt;
-  const auto size = static_cast<int64_t>(held->itemsize());
-  const std::optional<DType> dtype = FindDType(static_cast<Code>(held->dtype().code), size);
-  if (!dtype || held->dtype().lanes != 1 || held->dtype().bits % 8 != 0) return std::nullopt;
-  Shape shape;
-  Shape strides;
-  for (size_t axis = 0; axis < held->ndim(); ++axis) {
-    shape.push_back(static_cast<int64_t>(held->shape(axis)));
-    strides.push_back(held->stride(axis) * size);
-  }
-  return Array(const_cast<void*>(static_cast<const void*>(held->data())), *dtype, shape, strides, held);
 }
 
 // Set once, on import, and never released: that would be after the interpreter has gone.
@@ -161,7 +131,9 @@ Array ToArray(nb::handle value, Access access, const Subject& subject) {
   const nb::object source = prepared[0];
   std::optional<Array> array = FromBuffer(source, access);
   const bool capsule = PyCapsule_CheckExact(source.ptr());
-  if (capsule) array = access == Access::kWrite ? FromDLPack<>(source) : FromDLPack<nb::ro>(source);
+  if (capsule) {
+    array = FromDLPack(source, access, {ToStream(nb::cast<intptr_t>(prepared[2])), nb::cast<bool>(prepared[3])});
+  }
   if (!array) {
     const nb::handle described = capsule ? value : nb::handle(source);
     Refuse(subject, nb::str(CallHelper("replayring._arrays", "describe_unusable", described, writable)).c_str());
@@ -207,6 +179,9 @@ void BindMemory(nb::module_& module) {
   const nb::class_<Array> memory(module, "Memory", nb::type_slots(kSlots.data()), "What a NumPy array of ours views.");
 }
 
-nb::object ToNumpy(const Array& array) { return numpy_asarray(nb::cast(array, nb::rv_policy::copy)); }
+nb::object ToPython(const Array& array) {
+  if (array.gpu()) return nb::cast(GpuMemory{array});
+  return numpy_asarray(nb::cast(array, nb::rv_policy::copy));
+}
 
 }  // namespace replayring::python

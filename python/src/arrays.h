@@ -38,7 +38,7 @@ std::vector<int64_t> ToIntegers(nb::handle value, const Subject& subject);
 // Call it on import, before any other function here.
 void BindMemory(nb::module_& module);
 
-// A writable NumPy array that keeps the memory alive. NumPy has no bfloat16, so that comes as uint16.
-nb::object ToNumpy(const Array& array);
+// A writable NumPy array, or a GpuMemory, that keeps the memory alive. NumPy has no bfloat16, so that comes as uint16.
+nb::object ToPython(const Array& array);
 
 }  // namespace replayring::python

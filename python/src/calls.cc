@@ -15,13 +15,17 @@ nb::object CallHelper(const char* module, const char* function, nb::handle first
   return nb::steal(result);
 }
 
-void Check(const absl::Status& status) {
-  if (PyErr_Occurred() != nullptr) throw nb::python_error();
-  if (status.ok()) return;
+void SetError(const absl::Status& status) {
   const std::string code = absl::StatusCodeToString(status.code());
   const nb::object error = CallHelper("replayring._errors", "from_status", nb::str(code.c_str()),
                                       nb::str(status.message().data(), status.message().size()));
   PyErr_SetObject(error.type().ptr(), error.ptr());
+}
+
+void Check(const absl::Status& status) {
+  if (PyErr_Occurred() != nullptr) throw nb::python_error();
+  if (status.ok()) return;
+  SetError(status);
   throw nb::python_error();
 }
 

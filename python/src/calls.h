@@ -35,6 +35,9 @@ auto EnterPython(Call call) {
 // Calls a function of one of the package's modules.
 nb::object CallHelper(const char* module, const char* function, nb::handle first, nb::handle second);
 
+// Makes the package's exception for an error the pending one.
+void SetError(const absl::Status& status);
+
 // Raises the package's exception for an error, or the one that a signal handler raised during the call.
 void Check(const absl::Status& status);
 

@@ -1,6 +1,7 @@
 // replayring._core: the C++ API with positional arguments. The package around it adds names, defaults and docs.
 #include "proto/grpc_runtime.h"
 #include "python/src/bindings.h"
+#include "python/src/dlpack.h"
 #include "replayring/server.h"
 
 namespace replayring::python {
@@ -23,7 +24,7 @@ void BindArrays(nb::module_& module) {
           [](const Arrays& arrays, std::string_view name) -> std::optional<std::pair<nb::object, bool>> {
             const Array* array = arrays.Find(name);
             if (array == nullptr) return std::nullopt;
-            return std::pair(ToNumpy(*array), array->dtype() == DType::kBFloat16);
+            return std::pair(ToPython(*array), array->dtype() == DType::kBFloat16);
           },
           "The array and whether it holds the bits of bfloat16s, or None.");
 }
@@ -103,6 +104,14 @@ NB_MODULE(_core, module) {
   module.def("dtype_name", [](std::string_view name) { return DTypeName(Check(ParseDType(name))); });
   module.def("check_table", [](const TableTuple& tuple) { Check(ToTable(tuple).Validate()); });
   BindMemory(module);
+  BindGpuMemory(module);
+  nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*payload*/) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const absl::BadStatusOrAccess& error) {  // From a batch's metadata, on its way to a GPU.
+      SetError(error.status());
+    }
+  });
   BindArrays(module);
   BindClient(module);
   BindServer(module);

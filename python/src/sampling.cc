@@ -59,23 +59,23 @@ std::vector<SliceId> ToIds(const nb::bytes& bytes) {
 void BindBatches(nb::module_& module) {
   nb::class_<Drawn>(module, "Drawn")
       .def("fields", &Drawn::fields, nb::rv_policy::reference_internal)
-      .def("env", [](const Drawn& self) { return ToNumpy(self.env()); })
-      .def("start", [](const Drawn& self) { return ToNumpy(self.start()); })
-      .def("probability", [](const Drawn& self) { return ToNumpy(self.probability()); })
+      .def("env", [](const Drawn& self) { return ToPython(self.env()); })
+      .def("start", [](const Drawn& self) { return ToPython(self.start()); })
+      .def("probability", [](const Drawn& self) { return ToPython(self.probability()); })
       .def("ids", [](const Drawn& self) { return nb::bytearray(self.ids().data(), self.ids().size_bytes()); })
       .def("weights", [](const Drawn& self, double beta, bool over_table) {
-        return ToNumpy(Check(self.Weights(beta, over_table ? Normalize::kTable : Normalize::kBatch)));
+        return ToPython(Check(self.Weights(beta, over_table ? Normalize::kTable : Normalize::kBatch)));
       });
   nb::class_<Batch, Drawn> batch(module, "Batch");
   for (const auto& [name, member] :
        {std::pair{"is_first", &Batch::is_first}, std::pair{"is_last", &Batch::is_last},
         std::pair{"is_terminal", &Batch::is_terminal}, std::pair{"is_interrupted", &Batch::is_interrupted},
         std::pair{"mask", &Batch::mask}, std::pair{"steps", &Batch::steps}}) {
-    batch.def(name, [member = member](const Batch& self) { return ToNumpy((self.*member)()); });
+    batch.def(name, [member = member](const Batch& self) { return ToPython((self.*member)()); });
   }
   nb::class_<Transitions, Drawn>(module, "Transitions")
       .def("next", &Transitions::next, nb::rv_policy::reference_internal)
-      .def("discount", [](const Transitions& self) { return ToNumpy(self.discount()); });
+      .def("discount", [](const Transitions& self) { return ToPython(self.discount()); });
 }
 
 template <typename Item>

@@ -1,4 +1,5 @@
 #include "python/src/bindings.h"
+#include "python/src/dlpack.h"
 
 namespace replayring::python {
 namespace {
@@ -71,9 +72,14 @@ void BindWriting(nb::module_& module, nb::class_<Client>& client) {
              Blocking([&] { return self.writer.EndEpisode(fields, options); });
            })
       .def("flush",
-           [](NamedWriter& self, Seconds timeout) { Blocking([&] { return self.writer.Flush(ToTimeout(timeout)); }); })
-      .def("close",
-           [](NamedWriter& self, Seconds timeout) { Blocking([&] { return self.writer.Close(ToTimeout(timeout)); }); });
+           [](NamedWriter& self, Seconds timeout) {
+             Blocking([&] { return self.writer.Flush(ToTimeout(timeout)); });
+             ReleaseFinishedInputs();
+           })
+      .def("close", [](NamedWriter& self, Seconds timeout) {
+        Blocking([&] { return self.writer.Close(ToTimeout(timeout)); });
+        ReleaseFinishedInputs();
+      });
   client
       .def("writer",
            [](const Client& self, const std::string& table, int64_t count, Seconds timeout) {

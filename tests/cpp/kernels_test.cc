@@ -4,7 +4,7 @@
 #include <bit>
 #include <cstring>
 
-#include "core/kernels/cpu/convert.h"
+#include "core/copy.h"
 #include "core/kernels/cpu/floats.h"
 #include "core/kernels/cpu/vector_ops.h"
 #include "core/kernels/plan.h"

@@ -3,7 +3,7 @@
 
 #include <ATen/ATen.h>
 
-#include "core/kernels/cpu/convert.h"
+#include "core/copy.h"
 #include "core/schema.h"
 #include "tests/cpp/transports.h"
 

@@ -6,8 +6,10 @@
 #include <tuple>
 #include <utility>
 
+#include "core/kernels/axes.h"
 #include "core/kernels/cpu/floats.h"
 #include "core/kernels/cpu/vector_ops.h"
+#include "core/kernels/dtypes.h"
 #include "core/status.h"
 
 namespace replayring {
@@ -16,18 +18,6 @@ namespace {
 // In the order of DType.
 using ElementTypes = std::tuple<bool, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, Float16,
                                 BFloat16, float, double>;
-
-constexpr bool IsInteger(DType dtype) { return dtype >= DType::kInt8 && dtype <= DType::kUInt64; }
-constexpr bool IsFloat(DType dtype) { return dtype >= DType::kFloat16; }
-constexpr bool Convertible(DType from, DType to) {
-  return from == to || IsFloat(to) || (IsInteger(from) && IsInteger(to));
-}
-
-struct Axis {
-  int64_t size;
-  int64_t from_stride;
-  int64_t to_stride;
-};
 
 template <typename T>
 T Load(const std::byte* at) {
@@ -90,7 +80,7 @@ absl::Status ConvertLine(const std::byte* from, std::byte* to, const Axis axis) 
         std::memcpy(to + i * axis.to_stride, from + i * axis.from_stride, sizeof(To));
       }
     }
-  } else if constexpr (Convertible(static_cast<DType>(kFrom), static_cast<DType>(kTo))) {
+  } else if constexpr (CanConvert(static_cast<DType>(kFrom), static_cast<DType>(kTo))) {
     if (dense && ConvertWithVectors(static_cast<DType>(kFrom), static_cast<DType>(kTo), from, axis.size, to)) {
       return absl::OkStatus();
     }
@@ -123,22 +113,9 @@ constexpr auto MakeLoaders(std::index_sequence<kDTypes...> /*dtypes*/) {
       [](const std::byte* at) { return Cast<double>(Load<std::tuple_element_t<kDTypes, ElementTypes>>(at)); }...};
 }
 
-using Axes = absl::InlinedVector<Axis, 6>;
-
-// The fewest axes that cover both arrays, with the one to loop over innermost last.
-Axes MergeAxes(const Array& from, const Array& to) {
-  Axes axes;
-  for (size_t i = 0; i < from.rank(); ++i) {
-    const Axis axis{from.shape()[i], from.strides()[i], to.strides()[i]};
-    if (axis.size == 1) continue;
-    if (!axes.empty() && axes.back().from_stride == axis.size * axis.from_stride &&
-        axes.back().to_stride == axis.size * axis.to_stride) {
-      axes.back() = {axes.back().size * axis.size, axis.from_stride, axis.to_stride};
-    } else {
-      axes.push_back(axis);
-    }
-  }
-  if (axes.empty()) axes.push_back({1, 0, 0});
+// With the one to loop over innermost last.
+Axes LoopAxes(const Array& from, const Array& to) {
+  Axes axes = MergeAxes(from, to);
   // A short last axis, such as the colours of a channels-first image seen as channels-last, would spend its time
   // on the loops around it.
   constexpr int64_t kShort = 4;
@@ -164,12 +141,10 @@ DoubleLoader LoaderOf(DType dtype) {
   return kLoaders[static_cast<size_t>(dtype)];
 }
 
-bool CanConvert(DType from, DType to) { return Convertible(from, to); }
-
-absl::Status CopyArray(const Array& from, const Array& to) {
+absl::Status ConvertOnCpu(const Array& from, const Array& to) {
   RR_CHECK(from.shape() == to.shape() && CanConvert(from.dtype(), to.dtype()));
   if (from.size() == 0) return absl::OkStatus();
-  const Axes axes = MergeAxes(from, to);
+  const Axes axes = LoopAxes(from, to);
   const size_t pair = static_cast<size_t>(from.dtype()) * kNumDTypes + static_cast<size_t>(to.dtype());
   return CopyAxes(kConverters[pair], from.bytes(), to.bytes(), axes.data(), axes.size());
 }

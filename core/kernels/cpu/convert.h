@@ -6,12 +6,8 @@
 
 namespace replayring {
 
-// True within a kind (floats, integers), and from bools and integers to floats.
-bool CanConvert(DType from, DType to);
-
-// Copies `from` into `to`. They have one shape and convertible dtypes, and do not overlap. An integer that does not
-// fit is InvalidArgument, and leaves `to` partly written. A copy within one dtype cannot fail.
-absl::Status CopyArray(const Array& from, const Array& to);
+// CopyArray, for two arrays on the host.
+absl::Status ConvertOnCpu(const Array& from, const Array& to);
 
 // Reads one element, at any alignment.
 using DoubleLoader = double (*)(const std::byte* element);

@@ -1,6 +1,5 @@
 // Writes or adds values to stored rows.
 #include <algorithm>
-#include <tuple>
 
 #include "core/kernels/cpu/floats.h"
 #include "core/kernels/plan.h"
@@ -72,25 +71,12 @@ namespace replayring {
 
 HWY_EXPORT(ScatterTile);
 
-// Runs that overlap form a cluster, which one task applies in the order given. So no row has two writers, and even
-// the rounding of sums is the same on any number of threads.
+// One task applies each cluster. So no row has two writers, and even the rounding of sums is the same on any number of
+// threads.
 void RunScatter(ScatterPlan& plan, Executor& executor) {
-  using Run = ScatterPlan::Run;
-  std::vector<Run>& runs = plan.runs;
+  const std::vector<ScatterPlan::Run>& runs = plan.runs;
   if (runs.empty()) return;
-  std::ranges::sort(runs, {}, [](const Run& run) { return std::tie(run.env, run.step); });
-  std::vector<int64_t> bounds = {0};
-  for (auto first = runs.begin(); first != runs.end();) {
-    auto end = first + 1;
-    for (int64_t reach = first->step + first->rows; end != runs.end() && end->env == first->env && end->step < reach;
-         ++end) {
-      reach = std::max(reach, end->step + end->rows);
-    }
-    std::ranges::sort(first, end, {}, &Run::first_row);
-    bounds.push_back(end - runs.begin());
-    first = end;
-  }
-
+  const std::vector<int64_t> bounds = plan.SortIntoClusters();
   int64_t bytes = 0;
   for (const ScatterPlan::Copy& copy : plan.copies) bytes += std::ssize(runs) * plan.length * copy.to.row_bytes;
   const int64_t clusters = std::ssize(bounds) - 1;

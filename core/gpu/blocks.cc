@@ -1,0 +1,125 @@
+#include "core/gpu/blocks.h"
+
+#include <algorithm>
+
+#include "core/gpu/gpu.h"
+#include "core/status.h"
+
+namespace replayring {
+
+Retired::~Retired() {
+  for (const Event& event : busy_) event->Await().IgnoreError();  // A GPU that has failed reads nothing more.
+}
+
+bool Retired::Idle() {
+  while (!busy_.empty() && busy_.back()->Done()) busy_.pop_back();
+  return busy_.empty();
+}
+
+GpuBlock::~GpuBlock() {
+  if (guard_.forked()) return;
+  std::vector<Event> busy;
+  if (ready_ != nullptr) busy.push_back(std::move(ready_));
+  bool tracked = true;
+  for (GpuStream stream : users_) {
+    absl::StatusOr<Event> done = gpu_.Record(stream);
+    if (done.ok()) busy.push_back(*std::move(done));
+    tracked &= done.ok();
+  }
+  Retired retired(memory_, std::move(busy));
+  if (tracked && release_) release_(std::move(retired));
+}
+
+void GpuBlock::set_ready(Event event) {
+  const MutexLock lock(mutex_);
+  ready_ = std::move(event);
+}
+
+absl::Status GpuBlock::AwaitReady() const {
+  mutex_.Lock();
+  const Event ready = ready_;
+  mutex_.Unlock();
+  return ready != nullptr ? ready->Await() : absl::OkStatus();
+}
+
+absl::Status GpuBlock::UseOn(GpuStream stream) {
+  RR_RETURN_IF_ERROR(guard_.Check());
+  const MutexLock lock(mutex_);
+  if (ready_ != nullptr) RR_RETURN_IF_ERROR(gpu_.Follow(stream, ready_));
+  // The block may be released on another thread, where this handle names another stream. The default stream waits
+  // for those of all threads.
+  constexpr uintptr_t kPerThreadStream = 2;
+  GpuStream user = reinterpret_cast<uintptr_t>(stream) <= kPerThreadStream ? nullptr : stream;
+  if (std::ranges::find(users_, user) == users_.end()) users_.push_back(user);
+  return absl::OkStatus();
+}
+
+Array GpuBlock::Adopt(const Array& array) {
+  Array adopted(array.bytes(), array.dtype(), array.shape(), array.strides(), shared_from_this());
+  adopted.gpu_ = gpu_.index();
+  adopted.block_ = this;
+  return adopted;
+}
+
+absl::StatusOr<std::shared_ptr<GpuBlock>> BlockPool::Acquire(int64_t bytes) {
+  RR_RETURN_IF_ERROR(guard_.Check());
+  constexpr int64_t kLeastBytes = 16 << 10;  // So that all small requests share their blocks.
+  bytes = BufferPool::BlockSize(std::max(bytes, kLeastBytes));
+  Buffer memory = TakeIdle(bytes);
+  if (memory == nullptr) {
+    RR_ASSIGN_OR_RETURN(memory, (gpu_.*source_)(bytes));
+  }
+  return std::make_shared<GpuBlock>(gpu_, std::move(memory),
+                                    [this, bytes](Retired retired) { Keep({bytes, std::move(retired)}); });
+}
+
+Buffer BlockPool::TakeIdle(int64_t bytes) {
+  const MutexLock lock(mutex_);
+  const auto found = std::ranges::find_if(kept_, [&](Kept& kept) { return kept.bytes == bytes && kept.memory.Idle(); });
+  if (found == kept_.end()) return nullptr;
+  Buffer memory = found->memory.Take();
+  kept_.erase(found);
+  kept_bytes_ -= bytes;
+  return memory;
+}
+
+void BlockPool::Keep(Kept block) {
+  constexpr size_t kMostBlocks = 256;
+  std::list<Kept> surplus;  // Freed once the mutex is released.
+  const MutexLock lock(mutex_);
+  kept_bytes_ += block.bytes;
+  kept_.push_back(std::move(block));
+  while (kept_bytes_ > most_ || kept_.size() > kMostBlocks) {
+    kept_bytes_ -= kept_.front().bytes;
+    surplus.splice(surplus.end(), kept_, kept_.begin());
+  }
+}
+
+void BlockPool::Trim() {
+  std::list<Kept> idle;  // Freed once the mutex is released.
+  const MutexLock lock(mutex_);
+  for (auto next = kept_.begin(); next != kept_.end();) {
+    const auto kept = next++;
+    if (!kept->memory.Idle()) continue;
+    kept_bytes_ -= kept->bytes;
+    idle.splice(idle.end(), kept_, kept);
+  }
+}
+
+absl::StatusOr<std::shared_ptr<GpuBlock>> AllocateBatchOn(Gpu& gpu, int64_t bytes) {
+  return gpu.batches().Acquire(bytes);
+}
+
+absl::StatusOr<std::vector<Array>> AllocateGpuArrays(std::span<const ArrayType> types, Gpu& gpu,
+                                                     GpuAllocator allocate) {
+  std::shared_ptr<GpuBlock> block;
+  const auto in_block = [&](int64_t bytes) -> absl::StatusOr<Buffer> {
+    RR_ASSIGN_OR_RETURN(block, allocate(gpu, bytes));
+    return Buffer(block, block->data());
+  };
+  RR_ASSIGN_OR_RETURN(std::vector<Array> arrays, AllocateArrays(types, in_block, GpuBlock::kAlignment));
+  for (Array& array : arrays) array = block->Adopt(array);
+  return arrays;
+}
+
+}  // namespace replayring

@@ -1,0 +1,82 @@
+// NVIDIA's driver, loaded when a GPU is first asked for. So one binary runs with or without it.
+#pragma once
+
+#include <cuda.h>
+
+#include "absl/status/statusor.h"
+
+namespace replayring {
+
+// cuda.h turns each name into that of its current version, such as cuMemAlloc_v2.
+#define RR_DRIVER_FUNCTIONS(X)      \
+  X(cuCtxPopCurrent)                \
+  X(cuCtxPushCurrent)               \
+  X(cuDeviceGet)                    \
+  X(cuDeviceGetCount)               \
+  X(cuDeviceGetUuid)                \
+  X(cuDevicePrimaryCtxRelease)      \
+  X(cuDevicePrimaryCtxRetain)       \
+  X(cuDriverGetVersion)             \
+  X(cuEventCreate)                  \
+  X(cuEventDestroy)                 \
+  X(cuEventQuery)                   \
+  X(cuEventRecord)                  \
+  X(cuEventSynchronize)             \
+  X(cuGetErrorString)               \
+  X(cuInit)                         \
+  X(cuLaunchKernel)                 \
+  X(cuMemAddressFree)               \
+  X(cuMemAddressReserve)            \
+  X(cuMemAlloc)                     \
+  X(cuMemCreate)                    \
+  X(cuMemExportToShareableHandle)   \
+  X(cuMemFree)                      \
+  X(cuMemFreeHost)                  \
+  X(cuMemGetAllocationGranularity)  \
+  X(cuMemGetInfo)                   \
+  X(cuMemHostAlloc)                 \
+  X(cuMemImportFromShareableHandle) \
+  X(cuMemMap)                       \
+  X(cuMemRelease)                   \
+  X(cuMemSetAccess)                 \
+  X(cuMemUnmap)                     \
+  X(cuMemcpyDtoHAsync)              \
+  X(cuMemcpyHtoDAsync)              \
+  X(cuModuleGetFunction)            \
+  X(cuModuleLoadData)               \
+  X(cuStreamCreate)                 \
+  X(cuStreamDestroy)                \
+  X(cuStreamWaitEvent)
+
+struct Driver {
+  // Loads and starts it, once. An error says why no GPU can be used.
+  static absl::StatusOr<const Driver*> Get();
+
+  // `doing` completes "cannot ...".
+  absl::Status Check(CUresult result, const char* doing) const;
+
+#define RR_DECLARE(name) decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)
+  RR_DRIVER_FUNCTIONS(RR_DECLARE)
+#undef RR_DECLARE
+};
+
+// Makes a context the thread's current one, and then restores the one before, which may be a framework's.
+class InContext {
+ public:
+  InContext(const Driver& driver, CUcontext context)
+      : driver_(driver), pushed_(driver.cuCtxPushCurrent(context) == CUDA_SUCCESS) {}
+  InContext(const InContext&) = delete;
+  InContext& operator=(const InContext&) = delete;
+  ~InContext() {
+    CUcontext popped = nullptr;
+    if (pushed_) driver_.cuCtxPopCurrent(&popped);
+  }
+
+  const Driver* operator->() const { return &driver_; }
+
+ private:
+  const Driver& driver_;
+  const bool pushed_;
+};
+
+}  // namespace replayring
