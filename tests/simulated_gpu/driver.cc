@@ -45,8 +45,10 @@ int VisibleGpu(int index) {
   return index >= 0 && index < std::ssize(*kVisible) ? (*kVisible)[index] : -1;
 }
 
-// NOLINTBEGIN(readability-identifier-naming): CUDA's.
-extern "C" {
+}  // namespace replayring::simulated
+
+using namespace replayring;             // NOLINT(google-build-using-namespace)
+using namespace replayring::simulated;  // NOLINT(google-build-using-namespace)
 
 CUresult cuInit(unsigned /*flags*/) { return VisibleGpu(0) >= 0 ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE; }
 
@@ -116,8 +118,3 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
   *function = reinterpret_cast<CUfunction>(const_cast<const char**>(known));
   return CUDA_SUCCESS;
 }
-
-}  // extern "C"
-// NOLINTEND(readability-identifier-naming)
-
-}  // namespace replayring::simulated

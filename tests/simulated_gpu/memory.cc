@@ -88,8 +88,10 @@ bool IsPinned(const void* memory, size_t bytes) {
   return region.Holds(reinterpret_cast<uint64_t>(memory), bytes) && region.gpu == kPinned;
 }
 
-// NOLINTBEGIN(readability-identifier-naming): CUDA's.
-extern "C" {
+}  // namespace replayring::simulated
+
+using namespace replayring;             // NOLINT(google-build-using-namespace)
+using namespace replayring::simulated;  // NOLINT(google-build-using-namespace)
 
 CUresult cuMemGetInfo(size_t* free, size_t* total) {
   return WithContext([&](int gpu) {
@@ -195,8 +197,3 @@ CUresult cuMemUnmap(CUdeviceptr address, size_t /*bytes*/) {
 CUresult cuMemAddressFree(CUdeviceptr address, size_t bytes) {
   return munmap(Backing(address), bytes) == 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
-
-}  // extern "C"
-// NOLINTEND(readability-identifier-naming)
-
-}  // namespace replayring::simulated

@@ -92,8 +92,10 @@ bool PinnedNow(const void* memory, size_t bytes) {
 
 }  // namespace
 
-// NOLINTBEGIN(readability-identifier-naming): CUDA's.
-extern "C" {
+}  // namespace replayring::simulated
+
+using namespace replayring;             // NOLINT(google-build-using-namespace)
+using namespace replayring::simulated;  // NOLINT(google-build-using-namespace)
 
 void SimulateFailure(bool failed) {
   const std::scoped_lock lock(BigLock());
@@ -214,8 +216,3 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
     return CUDA_SUCCESS;
   });
 }
-
-}  // extern "C"
-// NOLINTEND(readability-identifier-naming)
-
-}  // namespace replayring::simulated
