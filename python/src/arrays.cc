@@ -167,7 +167,9 @@ std::vector<int64_t> ToIntegers(nb::handle value, const Subject& subject) {
     Refuse(subject, "expected a sequence of integers, got " + FormatType(array));
   }
   std::vector<int64_t> integers(array.size());
-  const absl::Status status = CopyArray(array, Array::Of(integers.data(), array.shape()));
+  absl::Status status;
+  const auto copy = [&] { status = CopyArray(array, Array::Of(integers.data(), array.shape())); };
+  array.gpu() ? WithoutGil(copy) : copy();
   if (!status.ok()) Refuse(subject, Message(status));
   return integers;
 }
