@@ -5,10 +5,11 @@ import signal
 
 import pytest
 
+import hand_over
 import replayring as rr
+from devices import DEVICE
 from processes import ServeProcess, start_python
 from proxy import Proxy
-from recording import Recording
 from waiting import PATIENCE
 
 TRANSPORTS = ["local", "grpc", "shm"]
@@ -18,6 +19,15 @@ REMOTE_TRANSPORTS = [transport for transport in TRANSPORTS if transport != "loca
 def pytest_configure():
     # A shell starts a background job with SIGINT ignored, and the tests' child processes would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(autouse=True)
+def hands_over(request, monkeypatch):
+    """Whether this is a conformance test on a GPU, whose batches then read as NumPy's."""
+    needed = DEVICE != "cpu" and request.node.get_closest_marker("conformance") is not None
+    if needed:
+        hand_over.install(monkeypatch.setattr)
+    return needed
 
 
 @pytest.fixture
@@ -78,9 +88,10 @@ def serve(cleanup):
 
 
 @pytest.fixture
-def python(cleanup):
+def python(cleanup, hands_over):
     """Starts a script in an interpreter of its own."""
-    return lambda *arguments, **options: cleanup.enter_context(start_python(*arguments, **options))
+    prelude = "import hand_over; hand_over.install()\n" if hands_over else ""
+    return lambda *arguments, **options: cleanup.enter_context(start_python(*arguments, prelude=prelude, **options))
 
 
 @pytest.fixture
@@ -93,6 +104,8 @@ def proxy(server):
 @pytest.fixture
 def record(client):
     """Wraps an environment in a `Recording` on `client`."""
+    from recording import Recording  # Most tests do without Gymnasium.
+
     with contextlib.ExitStack() as stack:
 
         def record(env, **options):

@@ -99,10 +99,10 @@ class ServeProcess(Process):
         self.address = line.removeprefix("listening on ")
 
 
-def start_python(script, *arguments, env=None):
+def start_python(script, *arguments, prelude="", env=None):
     """The script can import the modules beside this one."""
     path = os.pathsep.join([str(Path(__file__).parent), *filter(None, [os.environ.get("PYTHONPATH")])])
-    command = [sys.executable, "-u", "-c", textwrap.dedent(script), *arguments]
+    command = [sys.executable, "-u", "-c", prelude + textwrap.dedent(script), *arguments]
     return Process(command, {"PYTHONPATH": path} | (env or {}))
 
 

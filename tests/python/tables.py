@@ -3,6 +3,7 @@
 import numpy as np
 
 import replayring as rr
+from devices import DEVICE
 
 DTYPES = [
     "bool",
@@ -11,9 +12,10 @@ DTYPES = [
 ]
 
 
-def table(fields=None, *, name="t", num_envs=1, capacity=100, **options):
-    """By default it has one field, an integer "x"."""
-    return rr.Table(name, fields or {"x": rr.Field("int64")}, num_envs=num_envs, capacity=capacity, **options)
+def table(fields=None, *, name="t", num_envs=1, capacity=100, device=DEVICE, **options):
+    """By default it has one field, an integer "x", and is on the device under test."""
+    fields = fields or {"x": rr.Field("int64")}
+    return rr.Table(name, fields, num_envs=num_envs, capacity=capacity, device=device, **options)
 
 
 def new_writer(client, fields=None, **options):

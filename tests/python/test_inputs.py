@@ -3,7 +3,6 @@
 import array
 import ctypes
 
-import ml_dtypes
 import numpy as np
 import pytest
 
@@ -125,7 +124,7 @@ def test_conversions_round_as_numpy_does(client, source, target, values):
         ([[1, 2**64]], "uint64", ""),
         ([[1, 1.5]], "int64", "float64"),
         ([[1.0, 2.0]], "int64", "float64"),
-        (np.ones((1, 2), ml_dtypes.bfloat16), "uint16", "bfloat16"),
+        ("bfloat16", "uint16", "bfloat16"),
         ([[0, 1]], "bool", "int64"),
         ([[True, False]], "int64", "bool"),
         ([[1j, 2j]], "float32", "complex"),
@@ -134,6 +133,7 @@ def test_conversions_round_as_numpy_does(client, source, target, values):
     ],
 )
 def test_other_conversions_are_refused_and_store_nothing(client, value, target, message):
+    value = np.ones((1, 2), value) if isinstance(value, str) else value
     with new_writer(client, {"first": rr.Field("int8"), "x": rr.Field(target, 2)}) as writer:
         with pytest.raises(rr.InvalidArgument, match=f'field "x".*{message}'):
             writer.append({"first": [1], "x": value})

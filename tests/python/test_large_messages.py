@@ -33,6 +33,7 @@ def test_one_extend_may_be_larger_than_the_writers_buffer(client):
     assert np.array_equal(rows(client, 100)["x"], values)
 
 
+@pytest.mark.slow
 def test_a_batch_of_3_gb(client):
     if available_memory() < 10e9:
         pytest.skip("needs 10 GB of free memory")

@@ -5,11 +5,12 @@ import signal
 import pytest
 
 import replayring as rr
+from devices import DEVICE
 from proxy import reserved_address
 from tables import new_writer, rows, slices, stored, table, write
 from waiting import blocked, wait_until
 
-CONFIG = "tables: [{name: t, num_envs: 1, capacity: 100, fields: {x: int64}}]"
+CONFIG = f"tables: [{{name: t, num_envs: 1, capacity: 100, device: '{DEVICE}', fields: {{x: int64}}}}]"
 
 
 @pytest.fixture

@@ -6,12 +6,15 @@ import shutil
 import sys
 from pathlib import Path
 
-import grpc
 import numpy as np
 import pytest
 
+from devices import DEVICE
 from processes import run
 from waiting import PATIENCE
+
+grpc = pytest.importorskip("grpc")
+pytestmark = pytest.mark.skipif(not shutil.which("grpc_python_plugin"), reason="needs protoc and its gRPC plugin")
 
 PROTO = Path(__file__).parents[2] / "proto/replayring/v1/replay.proto"
 WIDTH = 1000
@@ -53,7 +56,7 @@ def stub(pb, channel):
     """A server with one table, whose environment 0 is leased to writer 7."""
     stub = importlib.import_module("replay_pb2_grpc").ReplayServiceStub(channel)
     field = {"name": "x", "dtype": "D_TYPE_INT64", "shape": [WIDTH]}
-    table = {"name": "t", "fields": [field], "num_envs": 2, "capacity": 100}
+    table = {"name": "t", "fields": [field], "num_envs": 2, "capacity": 100, "device": DEVICE}
     stub.CreateTable(pb.CreateTableRequest(table=table), timeout=PATIENCE)
     assert stub.OpenWriter(pb.OpenWriterRequest(table="t", writer_id=7, count=1), timeout=PATIENCE).envs == [0]
     return stub

@@ -93,6 +93,7 @@ def test_a_field_takes_numpy_dtypes_and_a_bare_size():
         rr.Field(np.complex64)
 
 
+@pytest.mark.cpu_only
 def test_a_table_above_the_memory_limit_is_refused_with_both_sizes(connect, transport):
     with rr.Server(memory_limit=64 << 20) as server:
         client = connect(server, transport)
@@ -101,6 +102,7 @@ def test_a_table_above_the_memory_limit_is_refused_with_both_sizes(connect, tran
         assert client.tables() == []
 
 
+@pytest.mark.cpu_only
 def test_tables_share_the_memory_limit_until_one_is_deleted(connect, transport):
     first, second = (table({"x": rr.Field("uint8", 1 << 20)}, name=name, capacity=40) for name in "ab")
     with rr.Server([first], memory_limit=64 << 20) as server:

@@ -12,7 +12,7 @@ from tables import new_writer, stored, table, write
 from waiting import in_background
 
 
-@pytest.mark.parametrize("width", [3, 50_000])
+@pytest.mark.parametrize("width", [3, pytest.param(50_000, marks=pytest.mark.slow)])
 def test_no_batch_is_torn_while_a_small_ring_is_overwritten(client, width):
     writer = new_writer(client, {"wide": rr.Field("int32", width), "x": rr.Field("int64")}, capacity=4)
     enough = threading.Event()

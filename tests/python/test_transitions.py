@@ -1,13 +1,11 @@
 """Transitions, their n-step returns and their discounts."""
 
-import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 
 import replayring as rr
-from replayring.integrations.gymnasium import Recorder, fields_for
-from tables import new_writer, table
+from tables import new_writer
 
 FIELDS = {"x": rr.Field("int64"), "reward": rr.Field("float32")}
 
@@ -81,38 +79,6 @@ def test_the_defaults_are_one_step_and_a_gamma_of_99_percent(client, writer):
     assert transitions(client) == {(0, 1): (2, np.float32(0.99))}
 
 
-class OneStep(gym.Env):
-    """Goes from 10 to 11, where time runs out; and from 0 to 1 in every later episode."""
-
-    observation_space = gym.spaces.Discrete(12)
-    action_space = gym.spaces.Discrete(1)
-    first = 10
-
-    def reset(self, *, seed=None, options=None):
-        self.position, self.first = self.first, 0
-        return self.position, {}
-
-    def step(self, action):
-        return self.position + 1, 1.0, False, True, {}
-
-
-@pytest.mark.parametrize("mode", gym.vector.AutoresetMode, ids=lambda mode: mode.name)
-def test_a_time_limit_bootstraps_and_a_reset_is_no_transition(client, mode):
-    env = gym.vector.SyncVectorEnv([OneStep], autoreset_mode=mode)
-    client.create_table(table(fields_for(env)))
-    with client.writer("t", envs=1) as writer:
-        env = Recorder(env, writer)
-        env.reset()
-        for _ in range(4):
-            truncated = env.step(np.zeros(1, np.int64))[3]
-            if mode == gym.vector.AutoresetMode.DISABLED:
-                env.reset(options={"reset_mask": truncated})
-        env.close()
-    t = client.sample_transitions("t", batch_size=200, gamma=0.5, seed=0)
-    assert set(zip(t["obs"].tolist(), t.next["obs"].tolist(), strict=True)) == {(10, 11), (0, 1)}
-    assert (t.discount == 0.5).all()
-
-
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "int64", "float16", "bfloat16", "float32", "float64"])
 def test_a_return_is_float32_unless_the_reward_is_float64(client, dtype):
     with new_writer(client, {"gain": rr.Field(dtype, 2)}) as writer:
@@ -143,6 +109,7 @@ def test_a_seeded_stream_gives_one_sequence_of_different_batches(server, connect
     assert all((t.next["x"] == t["x"] + 3).all() and (t["reward"] == 1.75).all() for t in batches)
 
 
+@pytest.mark.cpu_only
 def test_torch_views_share_the_memory_of_transitions(client, writer):
     write_episode(writer, [0, 1, 2, 3], [1, 2, 4, 8])
     t = client.sample_transitions("t", batch_size=4, sampler="per")

@@ -124,6 +124,7 @@ def test_additions_from_several_threads_are_applied_once_through_random_cuts(ser
     assert stored(direct, 1) == [[total] * 64]
 
 
+@pytest.mark.slow
 def test_no_batch_holds_half_of_an_update(client):
     width, length = 4096, 8
     fields = {"x": rr.Field("int64", width), "y": rr.Field("int32", width)}
