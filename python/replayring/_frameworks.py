@@ -23,7 +23,7 @@ def torch_view(array: Any, bfloat16: bool) -> Any:
     import torch
 
     if type(array) is GpuMemory:
-        return torch.from_dlpack(GpuArray(array))
+        return torch.utils.dlpack.from_dlpack(GpuArray(array))
     tensor = torch.from_numpy(array)
     return tensor.view(torch.bfloat16) if bfloat16 else tensor
 
