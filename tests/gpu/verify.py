@@ -78,7 +78,7 @@ class Verifier:
     def pytest(
         self, check: str, arguments: Sequence[str], seconds: float, shards: int = 1, under: Sequence[str] = ()
     ) -> Row:
-        print(f"Running {check}", file=sys.stderr)
+        sys.stderr.write(f"Running {check}\n")
         results = Path(tempfile.mkdtemp(dir=self.folder))
         command = [*under, sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", *arguments]
         command += ["-o", "faulthandler_timeout=60", f"--device={self.device}", "--conformance"]

@@ -26,6 +26,7 @@ def test_a_step_of_7_mb_goes_in_and_comes_out(client):
     assert np.array_equal(client.sample("t", batch_size=1)["x"], values)
 
 
+@pytest.mark.slow
 def test_one_extend_may_be_larger_than_the_writers_buffer(client):
     values = np.arange(10_000_000).reshape(1, 100, 100_000)
     with new_writer(client, {"x": rr.Field("int64", 100_000)}) as writer:

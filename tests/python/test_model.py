@@ -291,7 +291,7 @@ class Machine(RuleBasedStateMachine):
                 np.testing.assert_allclose(batch.weights(normalize=normalize), (expected / least) ** -0.4, rtol=1e-6)
 
 
-@pytest.mark.parametrize("on_full", ["block", "drop"])
+@pytest.mark.parametrize("on_full", [pytest.param("block", marks=pytest.mark.slow), "drop"])
 def test_the_table_follows_the_model(client, on_full):
     options = settings(
         max_examples=80 if client.transport == "local" else 15,

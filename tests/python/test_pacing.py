@@ -128,6 +128,7 @@ class Scenario:
 
 @pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize(("on_full", "limited"), [(None, True), ("drop", True), ("block", True), ("block", False)])
+@pytest.mark.slow
 def test_nobody_waits_for_ever_and_the_balance_stays_in_bounds(server, connect, transport, seed, on_full, limited):
     scenario = Scenario(seed, on_full, limited)
     actors, learners = (connect(server, transport, timeout=DEADLOCK) for _ in range(2))

@@ -41,6 +41,7 @@ def test_rings_filled_a_hundred_to_one(client, boundary):
     assert is_uniform(np.array([counts[:399].sum(), counts[399:].sum()]), [399, 3])
 
 
+@pytest.mark.slow
 def test_one_long_episode_among_a_hundred_thousand_short_ones(client):
     lengths = np.full(100_001, 2)
     lengths[60_000] = 200
