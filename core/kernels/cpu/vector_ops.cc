@@ -19,13 +19,24 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 template <typename Tag>
 HWY_INLINE hn::Vec<Tag> LoadBytes(Tag tag, const std::byte* in) {
+#if HWY_TARGET == HWY_SCALAR  // Its one lane cannot be split into bytes.
+  hn::TFromD<Tag> lane;
+  std::memcpy(&lane, in, sizeof(lane));
+  return hn::Set(tag, lane);
+#else
   return hn::BitCast(tag, hn::LoadU(hn::Repartition<uint8_t, Tag>(), reinterpret_cast<const uint8_t*>(in)));
+#endif
 }
 
 template <typename Tag>
 HWY_INLINE void StoreBytes(hn::Vec<Tag> vector, Tag /*tag*/, std::byte* out) {
+#if HWY_TARGET == HWY_SCALAR
+  const auto lane = hn::GetLane(vector);
+  std::memcpy(out, &lane, sizeof(lane));
+#else
   const hn::Repartition<uint8_t, Tag> bytes;
   hn::StoreU(hn::BitCast(bytes, vector), bytes, reinterpret_cast<uint8_t*>(out));
+#endif
 }
 
 // Converts the elements from `done` on, which do not fill a vector.
