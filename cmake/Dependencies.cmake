@@ -1,21 +1,40 @@
 # Nothing is vendored or downloaded: environment.yml lists where ./run gets these.
 
+function(replayring_lacks what)
+  file(STRINGS ${PROJECT_SOURCE_DIR}/packaging/debian-packages.txt packages)
+  list(JOIN packages " " packages)
+  message(FATAL_ERROR "${what} was not found. On Debian, install the dependencies:\n  apt-get install ${packages}")
+endfunction()
+
+# find_package, with a failure that says what to install.
+macro(replayring_find package)
+  find_package(${package} ${ARGN})
+  if(NOT ${package}_FOUND)
+    replayring_lacks(${package})
+  endif()
+endmacro()
+
 find_package(Threads REQUIRED)
-find_package(absl CONFIG REQUIRED)
-find_package(fmt CONFIG REQUIRED)
-find_package(hwy CONFIG REQUIRED)
-find_package(spdlog CONFIG REQUIRED)
-find_package(TBB CONFIG REQUIRED)
+replayring_find(absl CONFIG)
+replayring_find(fmt CONFIG)
+replayring_find(hwy CONFIG)
+replayring_find(spdlog CONFIG)
+replayring_find(TBB CONFIG)
 
 if(REPLAYRING_GRPC)
   # Protobuf's own package file, where it has one, also names the Abseil libraries that it needs.
   find_package(Protobuf CONFIG QUIET)
   if(NOT Protobuf_FOUND)
-    find_package(Protobuf MODULE REQUIRED)
+    replayring_find(Protobuf MODULE)
   endif()
-  find_package(gRPC CONFIG REQUIRED)
-  find_package(CLI11 CONFIG REQUIRED)
-  find_package(yaml-cpp CONFIG REQUIRED)
+  # Unused, but without it Debian's package file for gRPC stops CMake with an error that names no package.
+  find_program(REPLAYRING_GRPC_PLUGIN grpc_cpp_plugin)
+  if(NOT REPLAYRING_GRPC_PLUGIN)
+    replayring_lacks(grpc_cpp_plugin)
+  endif()
+  replayring_find(gRPC CONFIG)
+  replayring_find(CLI11 CONFIG)
+  replayring_find(yaml-cpp CONFIG)
 endif()
 
 if(REPLAYRING_TORCH)
