@@ -66,7 +66,8 @@ print(os.waitstatus_to_exitcode(os.wait()[1]))
 write(writer, [2])
 print(client.info("t").appended, client.sample("t", batch_size=1, length=2)["x"].tolist())
 """
-    process = python(PRELUDE + script, transport)
+    # From 3.12 on, Python warns of any fork in a process with threads.
+    process = python(PRELUDE + script, transport, env={"PYTHONWARNINGS": "ignore:This process"})
     assert (process.finish(), process.stderr) == (["0", "2 [[1, 2]]"], "")
 
 
