@@ -1,4 +1,4 @@
-add_executable(replayring_cli health.cc info.cc main.cc serve.cc)
+add_executable(replayring_cli checkpoint.cc health.cc info.cc main.cc serve.cc)
 replayring_add_messages(replayring_cli grpc/health/v1/health)
 set_target_properties(replayring_cli PROPERTIES OUTPUT_NAME replayring)
 # Nearly all of it is CLI11, which takes three times as long to compile when optimized.

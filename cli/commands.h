@@ -17,17 +17,34 @@ struct ServeFlags {
   std::optional<int64_t> threads;
   std::optional<std::string> shm_socket;
   std::optional<std::string> shm_access;
+  std::optional<std::string> checkpoint_dir;
+  std::optional<std::string> checkpoint_interval;
+  std::optional<std::string> token_file;
+  std::optional<std::string> tls_cert;
+  std::optional<std::string> tls_key;
+  std::optional<std::string> tls_client_ca;
+  std::optional<int64_t> checkpoint_keep;
   bool allow_unauthenticated = false;
   std::string log_level = "info";
 };
 
 struct RemoteFlags {
   std::string address = std::string(kDefaultAddress);
-  double timeout = 3;
+  std::optional<double> timeout;
+  ClientOptions access;
+
+  ClientOptions ToOptions() const {
+    constexpr double kDefaultSeconds = 3;
+    ClientOptions options = access;
+    options.transport = "grpc";
+    options.timeout = timeout.value_or(kDefaultSeconds);
+    return options;
+  }
 };
 
 // Serves until SIGINT or SIGTERM.
 absl::Status Serve(const ServeFlags& flags);
+absl::Status TakeCheckpoint(const RemoteFlags& flags);
 absl::Status PrintInfo(const RemoteFlags& flags);
 absl::Status PrintHealth(const RemoteFlags& flags);
 

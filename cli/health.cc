@@ -8,12 +8,13 @@
 namespace replayring {
 
 absl::Status PrintHealth(const RemoteFlags& flags) {
-  RR_RETURN_IF_ERROR(CheckTimeout(flags.timeout));
-  RR_ASSIGN_OR_RETURN(const std::shared_ptr<Channel> channel, Channel::Open(flags.address));
+  const ClientOptions options = flags.ToOptions();
+  RR_RETURN_IF_ERROR(CheckTimeout(options.timeout.seconds()));
+  RR_ASSIGN_OR_RETURN(const std::shared_ptr<Channel> channel, Channel::Open(flags.address, options));
   grpc::health::v1::HealthCheckRequest request;
   grpc::health::v1::HealthCheckResponse response;
   request.set_service(std::string(kServiceName));
-  Wait wait(flags.timeout);
+  Wait wait(options.timeout.seconds());
   const absl::Status status = channel->Unary("/grpc.health.v1.Health/Check", request, response, wait);
   if (absl::IsUnavailable(status) && !wait.over()) return absl::UnavailableError(channel->Lost(status).reason);
   if (absl::IsNotFound(status)) return FailedPrecondition("{} is not a replayring server", flags.address);

@@ -33,7 +33,7 @@ void PrintTable(const TableInfo& info) {
 }  // namespace
 
 absl::Status PrintInfo(const RemoteFlags& flags) {
-  RR_ASSIGN_OR_RETURN(const Client client, Connect(flags.address, {.transport = "grpc", .timeout = flags.timeout}));
+  RR_ASSIGN_OR_RETURN(const Client client, Connect(flags.address, flags.ToOptions()));
   RR_ASSIGN_OR_RETURN(const std::vector<std::string> names, client.Tables());
   fmt::print("{} has {}\n", flags.address, Count(std::ssize(names), "table"));
   for (const std::string& name : names) {

@@ -27,8 +27,19 @@ CLI::App* AddServe(CLI::App& app, ServeFlags& flags) {
       ->type_name("PATH");
   serve->add_option("--shm-access", flags.shm_access, "Who may use that socket: user, group, all or none [user]")
       ->type_name("WHO");
+  serve->add_option("--checkpoint-dir", flags.checkpoint_dir, "Restore from this folder, and save there")
+      ->type_name("DIR");
+  serve->add_option("--checkpoint-interval", flags.checkpoint_interval, "Such as 90s or 1h; 0 for no timer [10min]")
+      ->type_name("TIME");
+  serve->add_option("--checkpoint-keep", flags.checkpoint_keep, "How many checkpoints to keep [3]")->type_name("N");
+  serve->add_option("--token-file", flags.token_file, "Lines of `actor: TOKEN`, `learner: TOKEN` or `admin: TOKEN`")
+      ->type_name("FILE");
+  serve->add_option("--tls-cert", flags.tls_cert, "The server's certificate, for TLS")->type_name("FILE");
+  serve->add_option("--tls-key", flags.tls_key, "Its private key")->type_name("FILE");
+  serve->add_option("--tls-client-ca", flags.tls_client_ca, "Let in only clients with a certificate from these")
+      ->type_name("FILE");
   serve->add_flag("--allow-unauthenticated", flags.allow_unauthenticated,
-                  "Listen beyond loopback, where anyone who reaches the port has full access");
+                  "Listen beyond loopback without tokens or client certificates");
   serve->add_option("--log-level", flags.log_level, "What to log on standard error")
       ->check(CLI::IsMember({"info", "warning", "off"}))
       ->capture_default_str();
@@ -39,7 +50,21 @@ CLI::App* AddServe(CLI::App& app, ServeFlags& flags) {
 CLI::App* AddRemote(CLI::App& app, const std::string& name, const std::string& description, RemoteFlags& flags) {
   CLI::App* command = app.add_subcommand(name, description);
   command->add_option("address", flags.address, "The server")->type_name("HOST:PORT")->capture_default_str();
-  command->add_option("--timeout", flags.timeout, "How long to wait")->type_name("SECONDS")->capture_default_str();
+  command
+      ->add_option(
+          "--timeout", flags.timeout,
+          name == "checkpoint" ? "How long to wait [3 to connect, and no limit for the save]" : "How long to wait [3]")
+      ->type_name("SECONDS");
+  ClientOptions& access = flags.access;
+  command->add_option("--token-file", access.token_file, "A file with the token [$REPLAYRING_TOKEN]")
+      ->type_name("FILE");
+  command->add_flag("--tls", access.tls, "Use TLS, which the options below imply");
+  command->add_option("--tls-ca", access.tls_ca, "Who may vouch for the server [the system's authorities]")
+      ->type_name("FILE");
+  command->add_option("--tls-cert", access.tls_cert, "The client's certificate")->type_name("FILE");
+  command->add_option("--tls-key", access.tls_key, "Its private key")->type_name("FILE");
+  command->add_option("--tls-server-name", access.tls_server_name, "That the server's certificate must have [its host]")
+      ->type_name("NAME");
   command->footer(fmt::format("Example: replayring {} {}", name, kDefaultAddress));
   return command;
 }
@@ -53,6 +78,7 @@ int Main(int argc, char** argv) {
   RemoteFlags remote_flags;
   const CLI::App* serve = AddServe(app, serve_flags);
   const CLI::App* info = AddRemote(app, "info", "Describe a server's tables.", remote_flags);
+  const CLI::App* checkpoint = AddRemote(app, "checkpoint", "Have a server save, and wait for that.", remote_flags);
   AddRemote(app, "health", "Exit with 0 if a server is serving, and with 1 if not.", remote_flags);
   try {
     app.parse(argc, argv);
@@ -64,9 +90,10 @@ int Main(int argc, char** argv) {
     return kBadUsage;
   }
 
-  const absl::Status status = serve->parsed()  ? Serve(serve_flags)
-                              : info->parsed() ? PrintInfo(remote_flags)
-                                               : PrintHealth(remote_flags);
+  const absl::Status status = serve->parsed()        ? Serve(serve_flags)
+                              : info->parsed()       ? PrintInfo(remote_flags)
+                              : checkpoint->parsed() ? TakeCheckpoint(remote_flags)
+                                                     : PrintHealth(remote_flags);
   if (status.ok()) return 0;
   fmt::print(stderr, "replayring: {}\n", Message(status));
   return absl::IsInvalidArgument(status) ? kBadUsage : kFailure;

@@ -1,3 +1,5 @@
+#include <sys/resource.h>
+
 #include <csignal>
 
 #include "cli/commands.h"
@@ -19,6 +21,17 @@ absl::StatusOr<ServerConfig> Configure(const ServeFlags& flags) {
   if (flags.threads) options.threads = flags.threads;
   if (flags.shm_socket) options.shm_socket = flags.shm_socket;
   if (flags.shm_access) options.shm_access = *flags.shm_access;
+  if (flags.checkpoint_dir) options.checkpoint_dir = flags.checkpoint_dir;
+  if (flags.token_file) options.token_file = flags.token_file;
+  if (flags.tls_cert) options.tls_cert = flags.tls_cert;
+  if (flags.tls_key) options.tls_key = flags.tls_key;
+  if (flags.tls_client_ca) options.tls_client_ca = flags.tls_client_ca;
+  if (flags.checkpoint_keep) options.checkpoint_keep = *flags.checkpoint_keep;
+  if (flags.checkpoint_interval) {
+    const absl::StatusOr<double> seconds = ParseSeconds(*flags.checkpoint_interval);
+    if (!seconds.ok()) return Within("--checkpoint-interval", seconds.status());
+    options.checkpoint_interval = *seconds;
+  }
   if (flags.allow_unauthenticated) options.allow_unauthenticated = true;
   if (flags.memory_limit) {
     const absl::StatusOr<int64_t> bytes = ParseSize(*flags.memory_limit);
@@ -28,11 +41,20 @@ absl::StatusOr<ServerConfig> Configure(const ServeFlags& flags) {
   return config;
 }
 
+// Each client takes a descriptor or two, and the usual soft limit is 1,024.
+void AllowAllDescriptors() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
 }  // namespace
 
 absl::Status Serve(const ServeFlags& flags) {
   SetLogLevel(flags.log_level);
-  RR_ASSIGN_OR_RETURN(const ServerConfig config, Configure(flags));
+  RR_ASSIGN_OR_RETURN(ServerConfig config, Configure(flags));
+  AllowAllDescriptors();
 
   // Blocked before any thread starts, so that all inherit the mask and only sigwait sees the signals.
   sigset_t stop_signals;
@@ -41,6 +63,11 @@ absl::Status Serve(const ServeFlags& flags) {
   sigaddset(&stop_signals, SIGTERM);
   pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
   std::signal(SIGPIPE, SIG_IGN);  // A log reader that goes away is no reason to lose the tables.
+  std::signal(SIGXFSZ, SIG_IGN);  // Nor is a checkpoint that is larger than a file may be.
+  config.options.interrupted = [&] {
+    const timespec at_once{};
+    return sigtimedwait(&stop_signals, nullptr, &at_once) > 0;
+  };
 
   RR_ASSIGN_OR_RETURN(Server server, Server::Start(config.tables, config.options));
   // The only line on standard output: a script reads it to learn the port, and that the server is ready.
@@ -50,8 +77,7 @@ absl::Status Serve(const ServeFlags& flags) {
   int received = 0;
   sigwait(&stop_signals, &received);
   LogInfo(received == SIGINT ? "stopping on SIGINT" : "stopping on SIGTERM");
-  server.Stop();
-  return absl::OkStatus();
+  return server.Shutdown();
 }
 
 }  // namespace replayring

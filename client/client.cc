@@ -178,6 +178,11 @@ absl::StatusOr<Weights> Client::Fetch(std::string_view name, int64_t newer_than,
   return Weights{weights.version, std::move(weights.arrays)};
 }
 
+absl::StatusOr<std::string> Client::Checkpoint(Timeout timeout) const {
+  RR_ASSIGN_OR_RETURN(Connection::Call call, connection_->Begin(timeout));
+  return call.transport->Checkpoint(call.wait);
+}
+
 absl::Status Client::Close(Timeout timeout) const { return connection_->Close(timeout); }
 
 }  // namespace replayring

@@ -54,15 +54,22 @@ class LocalSink final : public StepSink {
 
 class LocalTransport final : public Transport {
  public:
-  explicit LocalTransport(std::shared_ptr<Database> database) : database_(std::move(database)) {}
+  LocalTransport(std::shared_ptr<Database> database, Rights rights) : database_(std::move(database)), rights_(rights) {}
 
   std::string_view name() const override { return "local"; }
 
-  absl::Status CreateTable(const Table& table, Wait& /*wait*/) override { return database_->CreateTable(table); }
+  absl::Status CreateTable(const Table& table, Wait& /*wait*/) override {
+    RR_RETURN_IF_ERROR(rights_.Check(Action::kManage));
+    return database_->CreateTable(table);
+  }
 
-  absl::Status DeleteTable(std::string_view table, Wait& /*wait*/) override { return database_->DeleteTable(table); }
+  absl::Status DeleteTable(std::string_view table, Wait& /*wait*/) override {
+    RR_RETURN_IF_ERROR(rights_.Check(Action::kManage));
+    return database_->DeleteTable(table);
+  }
 
   absl::Status Clear(std::string_view table, Wait& /*wait*/) override {
+    RR_RETURN_IF_ERROR(rights_.Check(Action::kManage));
     RR_ASSIGN_OR_RETURN(const auto store, database_->Find(table));
     store->Clear();
     return absl::OkStatus();
@@ -77,6 +84,7 @@ class LocalTransport final : public Transport {
 
   absl::StatusOr<std::unique_ptr<StepSink>> OpenWriter(std::string_view table, LeaseRequest request,
                                                        Wait& /*wait*/) override {
+    RR_RETURN_IF_ERROR(rights_.Check(Action::kWrite));
     RR_ASSIGN_OR_RETURN(const auto store, database_->Find(table));
     request.expires = false;
     RR_ASSIGN_OR_RETURN(LeaseState lease, store->OpenLease(request));
@@ -84,16 +92,19 @@ class LocalTransport final : public Transport {
   }
 
   absl::StatusOr<BatchData> Sample(const Query& query, const Arrays& out, Wait& wait) override {
+    RR_RETURN_IF_ERROR(rights_.Check(Action::kLearn));
     RR_ASSIGN_OR_RETURN(const auto store, database_->Find(query.table));
     return store->Sample(query, out, [this](int64_t bytes) { return Allocate(bytes); }, wait);
   }
 
   absl::Status Update(const SliceUpdate& update, Wait& /*wait*/) override {
+    RR_RETURN_IF_ERROR(rights_.Check(Action::kLearn));
     RR_ASSIGN_OR_RETURN(const auto store, database_->Find(update.table));
     return store->Apply(update, [this](int64_t bytes) { return Allocate(bytes); });
   }
 
   absl::StatusOr<int64_t> Publish(std::string_view name, const Arrays& arrays, Wait& /*wait*/) override {
+    RR_RETURN_IF_ERROR(rights_.Check(Action::kLearn));
     RR_ASSIGN_OR_RETURN(Arrays copy, CloneArrays(arrays, [this](int64_t bytes) { return Allocate(bytes); }));
     return database_->weights().Publish(name, std::move(copy), /*request_id=*/0);
   }
@@ -104,6 +115,11 @@ class LocalTransport final : public Transport {
     return weights;
   }
 
+  absl::StatusOr<std::string> Checkpoint(Wait& wait) override {
+    RR_RETURN_IF_ERROR(rights_.Check(Action::kManage));
+    return database_->Checkpoint(wait);
+  }
+
  private:
   // The memory becomes the caller's, so it is checked against the budget but not charged to it.
   absl::StatusOr<Buffer> Allocate(int64_t bytes) {
@@ -112,6 +128,7 @@ class LocalTransport final : public Transport {
   }
 
   const std::shared_ptr<Database> database_;
+  const Rights rights_;  // Not empty.
 };
 
 }  // namespace
@@ -119,7 +136,13 @@ class LocalTransport final : public Transport {
 absl::StatusOr<Client> internal::ConnectLocal(std::shared_ptr<Database> database, const ClientOptions& options) {
   RR_RETURN_IF_ERROR(database->fork_guard().Check());
   RR_RETURN_IF_ERROR(database->TableNames().status());  // Fails if the server has stopped.
-  return Connection::MakeClient(std::make_shared<LocalTransport>(std::move(database)), options);
+  Rights rights = Rights::All();                        // Whoever has the server has its memory too.
+  if (options.token || options.token_file) {
+    RR_ASSIGN_OR_RETURN(const std::string token, FindToken(options.token, options.token_file));
+    rights = database->keyring().RightsOf(token);
+    if (rights.empty()) return absl::PermissionDeniedError(rights.Check(Action::kLook).message());
+  }
+  return Connection::MakeClient(std::make_shared<LocalTransport>(std::move(database), rights), options);
 }
 
 }  // namespace replayring

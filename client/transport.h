@@ -65,6 +65,8 @@ class Transport {
   virtual absl::StatusOr<int64_t> Publish(std::string_view name, const Arrays& arrays, Wait& wait) = 0;
   // The arrays are the caller's own.
   virtual absl::StatusOr<WeightSet> Fetch(std::string_view name, int64_t newer_than, Wait& wait) = 0;
+
+  virtual absl::StatusOr<std::string> Checkpoint(Wait& wait) = 0;
 };
 
 }  // namespace replayring

@@ -20,6 +20,10 @@ replayring_find(fmt CONFIG)
 replayring_find(hwy CONFIG)
 replayring_find(spdlog CONFIG)
 replayring_find(TBB CONFIG)
+find_path(XXHASH_INCLUDE_DIR xxhash.h)
+if(NOT XXHASH_INCLUDE_DIR)
+  replayring_lacks(xxHash)
+endif()
 
 if(REPLAYRING_GRPC)
   # Protobuf's own package file, where it has one, also names the Abseil libraries that it needs.

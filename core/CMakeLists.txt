@@ -1,12 +1,21 @@
 add_library(replayring_core STATIC
+  access.cc
   array.cc
   batch_data.cc
   batch_plan.cc
   buffer_pool.cc
+  checkpoint/checkpointer.cc
+  checkpoint/file.cc
+  checkpoint/folder.cc
+  checkpoint/records.cc
+  checkpoint/saved.cc
+  checkpoint/table_loader.cc
+  checkpoint/table_saver.cc
   copy.cc
   database.cc
   episode_index.cc
   file_descriptor.cc
+  files.cc
   fork.cc
   gate.cc
   gpu/arrays.cc
@@ -50,6 +59,7 @@ add_library(replayring_core STATIC
   wait.cc
   weight_store.cc)
 target_include_directories(replayring_core PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR})
+target_include_directories(replayring_core SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 target_link_libraries(replayring_core
   PUBLIC absl::cleanup absl::inlined_vector absl::status absl::statusor absl::strings fmt::fmt Threads::Threads
   PRIVATE hwy::hwy spdlog::spdlog TBB::tbb)

@@ -8,6 +8,7 @@
 
 #include "core/status.h"
 #include "core/text.h"
+#include "replayring/access.h"
 #include "replayring/client.h"
 
 namespace replayring {
@@ -44,6 +45,12 @@ template <>
 struct Choices<Reduce> {
   static constexpr std::string_view kOption = "reduce";
   static constexpr auto kWords = std::to_array<std::string_view>({"replace", "add"});
+};
+
+template <>
+struct Choices<Role> {
+  static constexpr std::string_view kOption = "a token's role";
+  static constexpr auto kWords = std::to_array<std::string_view>({"actor", "learner", "admin"});
 };
 
 template <typename Enum>

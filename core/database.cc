@@ -15,6 +15,9 @@ absl::StatusOr<std::shared_ptr<Database>> Database::Create(const DatabaseOptions
   if (options.memory_limit && *options.memory_limit < 1) {
     return InvalidArgument("memory_limit must be a positive number of bytes, got {}", *options.memory_limit);
   }
+  if (options.transit_limit && *options.transit_limit < 1) {
+    return InvalidArgument("transit_limit must be a positive number of bytes, got {}", *options.transit_limit);
+  }
   if (!(options.lease_timeout >= kShortestLease && options.lease_timeout <= kLongestLease)) {
     return InvalidArgument("lease_timeout must be from {} to {} seconds, got {}", kShortestLease, kLongestLease,
                            options.lease_timeout);
@@ -26,7 +29,9 @@ Database::Database(const DatabaseOptions& options, int64_t system_memory)
     : lease_timeout_(options.lease_timeout),
       executor_(options.executor),
       // The fifth that is left over is for batches, appends in transit and the process itself.
-      budget_(std::make_shared<MemoryBudget>(options.memory_limit.value_or(system_memory / 5 * 4), system_memory)),
+      budget_(std::make_shared<MemoryBudget>(options.memory_limit.value_or(system_memory / 5 * 4), system_memory,
+                                             options.transit_limit)),
+      keyring_(options.keyring),
       weights_(budget_),
       lease_clock_([this] { ExpireLeases(); }) {}
 
@@ -48,6 +53,9 @@ absl::Status Database::CreateTable(const Table& table) {
     if (const auto existing = tables_.find(table.name); existing != tables_.end()) {
       const std::string difference = DescribeDifference(existing->second->table(), table);
       return difference.empty() ? absl::OkStatus() : FailedPrecondition("{} exists, and {}", Label(table), difference);
+    }
+    if (std::ssize(tables_) >= kMaxTables) {
+      return ResourceExhausted("{}: a server has at most {} tables", Label(table), kMaxTables);
     }
     RR_ASSIGN_OR_RETURN(std::shared_ptr<TableStore> store, TableStore::Create(table, *budget_, executor_));
     tables_.emplace(table.name, std::move(store));
@@ -96,17 +104,48 @@ std::vector<std::string> Database::NamesLocked() const {
   return names;
 }
 
-void Database::Shutdown() {
+absl::Status Database::UseCheckpoints(const CheckpointOptions& options, std::span<const Table> configured, Wait& wait) {
+  RR_ASSIGN_OR_RETURN(checkpointer_, Checkpointer::Open(options, run_id_));
+  const auto make = [this](const Table& table) { return TableStore::Create(table, *budget_, executor_); };
+  RR_ASSIGN_OR_RETURN(Contents contents, checkpointer_->Restore(configured, make, wait));
+  for (NamedWeights& weights : contents.weights) RR_RETURN_IF_ERROR(weights_.Restore(std::move(weights)));
+  const MutexLock lock(mutex_);
+  for (const std::shared_ptr<TableStore>& store : contents.tables) tables_.emplace(store->table().name, store);
+  checkpointer_->Start([this] { return CurrentContents(); });
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Contents> Database::CurrentContents() const {
+  Contents contents{{}, weights_.All()};
+  const MutexLock lock(mutex_);
+  RR_RETURN_IF_ERROR(closed_);
+  for (const auto& [name, store] : tables_) contents.tables.push_back(store);
+  return contents;
+}
+
+absl::StatusOr<std::string> Database::Checkpoint(Wait& wait) {
+  RR_RETURN_IF_ERROR(CheckServing());
+  if (checkpointer_ != nullptr) return checkpointer_->Request(wait);
+  return FailedPrecondition("the server keeps no checkpoints; start it with checkpoint_dir (--checkpoint-dir)");
+}
+
+std::optional<Contents> Database::Shutdown() {
   const absl::Status reason = Unavailable("the server has stopped");
-  Tables tables;
+  Contents contents;
   {
     const MutexLock lock(mutex_);
-    closed_ = reason;
-    tables.swap(tables_);
+    if (!std::exchange(closed_, reason).ok()) return std::nullopt;
+    for (const auto& [name, store] : std::exchange(tables_, {})) contents.tables.push_back(store);
     closing_.NotifyAll();
   }
-  for (const auto& [name, store] : tables) store->Close(reason);
-  weights_.Close(reason);
+  for (const std::shared_ptr<TableStore>& store : contents.tables) store->Close(reason);
+  contents.weights = weights_.Close(reason);
+  if (checkpointer_ != nullptr) checkpointer_->Stop();
+  return contents;
+}
+
+absl::Status Database::SaveLast(const Contents& contents) {
+  return checkpointer_ != nullptr ? checkpointer_->SaveLast(contents) : absl::OkStatus();
 }
 
 void Database::ExpireLeases() {

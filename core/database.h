@@ -11,7 +11,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "core/access.h"
 #include "core/buffer_pool.h"
+#include "core/checkpoint/checkpointer.h"
 #include "core/fork.h"
 #include "core/kernels/executor.h"
 #include "core/memory_budget.h"
@@ -25,6 +27,8 @@ struct DatabaseOptions {
   std::shared_ptr<Executor> executor;
   std::optional<int64_t> memory_limit = {};
   double lease_timeout = 30;
+  std::optional<int64_t> transit_limit = {};
+  Keyring keyring = {};
 };
 
 // Thread-safe.
@@ -45,6 +49,14 @@ class Database {
   BufferPool& pool() { return *pool_; }
   WeightStore& weights() { return weights_; }
 
+  const Keyring& keyring() const { return keyring_; }
+
+  // Call it first, if at all. Restores the folder's newest whole checkpoint, with the tables in `configured` as they
+  // are given there, and saves to that folder from then on.
+  absl::Status UseCheckpoints(const CheckpointOptions& options, std::span<const Table> configured, Wait& wait);
+  // Returns the path of a checkpoint that has all that was stored before the call.
+  absl::StatusOr<std::string> Checkpoint(Wait& wait);
+
   // Unavailable after Shutdown().
   absl::Status CheckServing() const;
   absl::Status CreateTable(const Table& table);
@@ -52,14 +64,17 @@ class Database {
   absl::StatusOr<std::shared_ptr<TableStore>> Find(std::string_view name) const;
   absl::StatusOr<std::vector<std::string>> TableNames() const;
 
-  // Drops the tables and weights, and makes all present and future requests Unavailable.
-  void Shutdown();
+  // Makes all present and future requests Unavailable, and hands over the tables and weights. The first call gets them.
+  std::optional<Contents> Shutdown();
+  // Writes those as the last checkpoint, if it keeps any.
+  absl::Status SaveLast(const Contents& contents);
 
  private:
   using Tables = std::map<std::string, std::shared_ptr<TableStore>, std::less<>>;
 
   std::vector<std::string> NamesLocked() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::StatusOr<Tables::const_iterator> FindLocked(std::string_view name) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::StatusOr<Contents> CurrentContents() const;
   void ExpireLeases();
 
   const uint64_t run_id_ = RandomId();
@@ -68,7 +83,9 @@ class Database {
   const std::shared_ptr<Executor> executor_;
   const std::shared_ptr<MemoryBudget> budget_;
   const std::shared_ptr<BufferPool> pool_ = BufferPool::Create();
+  const Keyring keyring_;
   WeightStore weights_;
+  std::unique_ptr<Checkpointer> checkpointer_;
 
   mutable Mutex mutex_;
   CondVar closing_;

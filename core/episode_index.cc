@@ -21,6 +21,7 @@ EpisodeIndex::EpisodeIndex(int64_t num_envs, int64_t capacity, LengthBuckets who
       rings_(num_envs),
       entries_(num_envs),
       first_entry_start_(num_envs, kNoEntry),
+      remnant_start_(num_envs),
       whole_(std::move(whole)) {}
 
 int64_t EpisodeIndex::WorstCaseBytes(int64_t num_envs, int64_t capacity) {
@@ -44,6 +45,7 @@ void EpisodeIndex::DropOverwritten(int64_t env, int64_t new_oldest) {
   std::deque<Entry>& entries = entries_[env];
   while (first_entry_start_[env] < new_oldest) {
     const Entry gone = entries.front();
+    remnant_start_[env] = first_entry_start_[env];
     ring.remnant_end = first_entry_start_[env] + gone.length;
     entries.pop_front();
     first_entry_start_[env] = entries.empty() ? kNoEntry : ring.Widen(entries.front().start);
@@ -61,6 +63,7 @@ void EpisodeIndex::EndEpisode(int64_t env, int64_t end) {
   RingExtent& ring = rings_[env];
   const int64_t start = std::exchange(ring.open_start, end);
   if (start < ring.oldest) {
+    remnant_start_[env] = start;
     ring.remnant_end = end;
   } else if (const int64_t length = end - start; length > 1) {
     const auto low_bits = static_cast<uint32_t>(start);
@@ -76,6 +79,17 @@ void EpisodeIndex::Clear() {
   std::ranges::fill(first_entry_start_, kNoEntry);
   whole_.Clear();
   steps_ = 0;
+}
+
+int64_t EpisodeIndex::EpisodeStart(int64_t env, int64_t step) const {
+  const RingExtent& ring = rings_[env];
+  if (step >= ring.open_start) return ring.open_start;
+  if (step < ring.remnant_end) return remnant_start_[env];
+  const auto start_of = [&](const Entry& entry) { return ring.Widen(entry.start); };
+  const auto after = std::ranges::upper_bound(entries_[env], step, {}, start_of);
+  if (after == entries_[env].begin()) return step;  // An episode of one row has no entry.
+  const Entry& entry = *std::prev(after);
+  return step < start_of(entry) + entry.length ? start_of(entry) : step;
 }
 
 int64_t EpisodeIndex::LongestEpisode() const {

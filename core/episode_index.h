@@ -40,6 +40,8 @@ class EpisodeIndex {
   void Advance(int64_t env, int64_t count);
   // Ends the open episode just before step `end`, which is in (open_start, head].
   void EndEpisode(int64_t env, int64_t end);
+  // Has a ring that is new go on from `step`, in an episode that began at `episode_start`.
+  void StartAt(int64_t env, int64_t step, int64_t episode_start) { rings_[env] = {step, step, 0, episode_start}; }
   // Forgets all steps. Numbering and open episodes carry on.
   void Clear();
 
@@ -47,6 +49,8 @@ class EpisodeIndex {
   // Episodes of one row are left out: only a slice of one row fits them, and that fits anywhere.
   const LengthBuckets& whole_episodes() const { return whole_; }
   int64_t steps() const { return steps_; }
+  // The first step of a stored step's episode, whether that is still stored or not.
+  int64_t EpisodeStart(int64_t env, int64_t step) const;
   // The most stored rows that one episode has.
   int64_t LongestEpisode() const;
 
@@ -66,6 +70,7 @@ class EpisodeIndex {
   std::vector<std::deque<Entry>> entries_;  // Each ring's episodes in `whole_`, oldest first.
   // Where each ring's first entry starts, so that most appends need not look into its deque.
   std::vector<int64_t> first_entry_start_;
+  std::vector<int64_t> remnant_start_;
   LengthBuckets whole_;
 };
 

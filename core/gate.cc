@@ -44,8 +44,8 @@ Gate::Gate(const Table& table, const EpisodeIndex& episodes, const Samplers& sam
 }
 
 double Gate::Balance(const SamplesPerInsert& limiter) const {
-  return limiter.ratio * static_cast<double>(std::max<int64_t>(0, inserted_ - table_.min_steps)) -
-         static_cast<double>(sampled_);
+  return limiter.ratio * static_cast<double>(std::max<int64_t>(0, counts_.inserted - table_.min_steps)) -
+         static_cast<double>(counts_.sampled);
 }
 
 void Gate::NoteLeasesChanged() {
@@ -57,7 +57,7 @@ void Gate::NoteLeasesChanged() {
 
 void Gate::CountDraw(const Demand& demand, int64_t slices) {
   const bool by_steps = table_.limiter && table_.limiter->unit == SampleUnit::kSteps && !demand.rule.transitions;
-  sampled_ += slices * (by_steps ? demand.rule.length : 1);
+  counts_.sampled += slices * (by_steps ? demand.rule.length : 1);
   if (slices > 0) unmet_.reset();
   // A poll of a queue with min_batch_size=0 is served with nothing.
   if (slices == 0) unmet_ = Demand{demand.rule, demand.sampler, 1, demand.from_queue};
@@ -69,8 +69,14 @@ void Gate::EndWait(const Demand* demand, bool served) {
 }
 
 void Gate::Reset() {
-  inserted_ = sampled_ = 0;
+  counts_ = {};
   unmet_.reset();
+}
+
+void Gate::Restore(const Counts& counts, const Table& saved) {
+  const bool alike = saved.limiter && table_.limiter && saved.limiter->ratio == table_.limiter->ratio &&
+                     saved.limiter->unit == table_.limiter->unit && saved.min_steps == table_.min_steps;
+  counts_ = alike ? counts : Counts{std::min(episodes_.steps(), table_.min_steps), 0};
 }
 
 bool Gate::IsShort(const Demand& demand) const {
@@ -145,7 +151,8 @@ std::string Gate::WhyDrawWaits(const Demand& demand) {
   const SamplesPerInsert& limiter = *table_.limiter;
   const double earning = std::ceil((-limiter.tolerance - Balance(limiter)) / limiter.ratio);
   return fmt::format("{}: the limiter needs inserts: it holds samples until {:.0f} more steps are appended",
-                     Label(table_), earning + static_cast<double>(std::max<int64_t>(0, table_.min_steps - inserted_)));
+                     Label(table_),
+                     earning + static_cast<double>(std::max<int64_t>(0, table_.min_steps - counts_.inserted)));
 }
 
 std::string Gate::DescribeShortage(const Demand& demand) const {

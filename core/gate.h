@@ -35,6 +35,12 @@ class Gate {
     const Steps& steps;
   };
 
+  // Since the last Reset(). The limiter's balance is worked out from these, so rounding cannot build up.
+  struct Counts {
+    int64_t inserted = 0;
+    int64_t sampled = 0;
+  };
+
   Gate(const Table& table, const EpisodeIndex& episodes, const Samplers& samplers, const Leases& leases);
 
   // An error for steps that no amount of waiting would let in.
@@ -54,9 +60,13 @@ class Gate {
   bool appends_wait() const { return !appends_.empty(); }
 
   void NoteLeasesChanged();
-  void CountAppend(int64_t steps) { inserted_ += steps; }
+  void CountAppend(int64_t steps) { counts_.inserted += steps; }
   void CountDraw(const Demand& demand, int64_t slices);
   void Reset();
+
+  const Counts& counts() const { return counts_; }
+  // They were counted for `saved`. Under another ratio, unit or min_steps, the balance starts at zero.
+  void Restore(const Counts& counts, const Table& saved);
 
  private:
   double Balance(const SamplesPerInsert& limiter) const;
@@ -78,9 +88,7 @@ class Gate {
   std::vector<const Demand*> demands_;
   std::optional<Demand> unmet_;       // Of the last draw, if it gave up for want of data. Its caller may be polling.
   Clock::time_point newcomer_until_;  // So long, a further writer may be about to take a free environment.
-  // Since the last Reset(). The balance is worked out from these, so rounding cannot build up.
-  int64_t inserted_ = 0;
-  int64_t sampled_ = 0;
+  Counts counts_;
 };
 
 }  // namespace replayring

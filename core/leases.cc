@@ -1,5 +1,7 @@
 #include "core/leases.h"
 
+#include <algorithm>
+
 #include "core/status.h"
 #include "core/text.h"
 
@@ -20,7 +22,8 @@ absl::StatusOr<Leases::Lease*> Leases::Acquire(const LeaseRequest& request) {
     ever_leased_[env] = true;
   }
   leased_ += std::ssize(envs);
-  return &(leases_[request.writer_id] = {.envs = std::move(envs), .expires = request.expires});
+  return &(leases_[request.writer_id] = {
+               .envs = std::move(envs), .expires = request.expires, .progress = Former(request.writer_id)});
 }
 
 absl::StatusOr<std::vector<int64_t>> Leases::LowestFree(int64_t count) const {
@@ -68,6 +71,32 @@ void Leases::Release(uint64_t writer_id) {
   if (released.empty()) return;
   for (const int64_t env : released.mapped().envs) owners_[env] = 0;
   leased_ -= std::ssize(released.mapped().envs);
+  if (released.mapped().expires) Remember(released.mapped().progress);
+}
+
+std::vector<WriterProgress> Leases::Progress(uint64_t this_run) const {
+  std::vector<WriterProgress> all;
+  for (const uint64_t writer_id : former_order_) {
+    if (!Has(writer_id)) all.push_back(Former(writer_id));
+  }
+  for (const auto& [writer_id, lease] : leases_) {
+    if (lease.expires) all.push_back(lease.progress);
+  }
+  for (WriterProgress& progress : all) progress.run_id = progress.run_id != 0 ? progress.run_id : this_run;
+  return all;
+}
+
+void Leases::Remember(const WriterProgress& progress) {
+  if (former_.insert_or_assign(progress.writer_id, progress).second) former_order_.push_back(progress.writer_id);
+  // After a restart, every environment may have a writer on its way back.
+  if (std::ssize(former_order_) <= std::max(kRememberedWriters, std::ssize(owners_))) return;
+  former_.erase(former_order_.front());
+  former_order_.pop_front();
+}
+
+WriterProgress Leases::Former(uint64_t writer_id) const {
+  const auto found = former_.find(writer_id);
+  return found != former_.end() ? found->second : WriterProgress{writer_id};
 }
 
 std::vector<uint64_t> Leases::Tick() {

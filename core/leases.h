@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <map>
 #include <span>
 #include <vector>
@@ -17,12 +18,22 @@ struct LeaseRequest {
   bool expires = true;  // A writer in the server's own process cannot go missing.
 };
 
+// How many of a writer's steps a table has had, in this run and in those whose checkpoints led to it. From this a
+// writer can tell what a restart has lost.
+struct WriterProgress {
+  uint64_t writer_id = 0;
+  uint64_t run_id = 0;  // That stored the last of them. 0 stands for this one.
+  int64_t steps = 0;
+};
+
 // Not thread-safe.
 //
 // Silence is counted in calls to Tick(), not by the clock, so a server that was itself paused blames no writer.
 class Leases {
  public:
   static constexpr int kTicksToExpire = 8;
+  // Of those without a lease: one may not yet know that it has none.
+  static constexpr int64_t kRememberedWriters = 16384;
 
   struct Lease {
     std::vector<int64_t> envs;
@@ -30,6 +41,12 @@ class Leases {
     bool expires = true;
     int silent_ticks = 0;
     int holds = 0;  // Appends that the server is keeping waiting.
+    WriterProgress progress = {};
+
+    void CountAppend(int64_t steps) {
+      ++sequence;
+      progress = {progress.writer_id, 0, progress.steps + steps};
+    }
   };
 
   explicit Leases(int64_t num_envs) : owners_(num_envs), ever_leased_(num_envs), never_leased_(num_envs) {}
@@ -49,6 +66,12 @@ class Leases {
   bool all_leased() const { return leased_ == std::ssize(owners_); }
   int64_t size() const { return std::ssize(leases_); }
 
+  // Of the remote writers, present and former.
+  std::vector<WriterProgress> Progress(uint64_t this_run) const;
+  void Remember(const WriterProgress& progress);
+  // What a writer had before its present lease, or before it lost its last one.
+  WriterProgress Former(uint64_t writer_id) const;
+
   // Returns the writers that have been silent for too long.
   std::vector<uint64_t> Tick();
 
@@ -57,7 +80,9 @@ class Leases {
   absl::Status CheckFree(std::span<const int64_t> envs) const;
 
   std::map<uint64_t, Lease> leases_;
-  std::vector<uint64_t> owners_;  // By environment; 0 if free.
+  std::map<uint64_t, WriterProgress> former_;
+  std::deque<uint64_t> former_order_;  // Oldest first.
+  std::vector<uint64_t> owners_;       // By environment; 0 if free.
   std::vector<bool> ever_leased_;
   int64_t never_leased_;
   int64_t leased_ = 0;

@@ -8,10 +8,11 @@
 
 namespace replayring {
 
-MemoryBudget::MemoryBudget(int64_t limit, int64_t system_memory)
+MemoryBudget::MemoryBudget(int64_t limit, int64_t system_memory, std::optional<int64_t> transit_limit)
     : limit_(std::min(limit, kHugeSize / 2)),
       // A limit near or above the system's memory says that the user counts on swap.
-      ceiling_(std::max(system_memory, limit_ + limit_ / 8)) {}
+      ceiling_(std::max(system_memory, limit_ + limit_ / 8)),
+      transit_limit_(transit_limit.value_or(kHugeSize)) {}
 
 absl::StatusOr<Reservation> MemoryBudget::ReserveStorage(int64_t bytes, int64_t replacing) {
   const MutexLock lock(mutex_);
@@ -35,10 +36,11 @@ absl::Status MemoryBudget::CheckTransit(int64_t bytes) const {
 }
 
 absl::Status MemoryBudget::CheckTransitLocked(int64_t bytes) const {
-  const int64_t room = std::max<int64_t>(0, ceiling_ - stored_ - in_transit_);
+  const int64_t room = std::max<int64_t>(0, std::min(ceiling_ - stored_, transit_limit_) - in_transit_);
   if (bytes <= room) return absl::OkStatus();
-  return ResourceExhausted("the request needs {}, but the server has only {} beside its tables and other requests",
-                           FormatBytes(bytes), FormatBytes(room));
+  return ResourceExhausted("the request needs {}, but the server has only {} beside its tables and other requests{}",
+                           FormatBytes(bytes), FormatBytes(room),
+                           transit_limit_ < ceiling_ - stored_ ? ", under its transit_limit" : "");
 }
 
 Reservation MemoryBudget::Hold(int64_t stored, int64_t in_transit) {

@@ -8,6 +8,8 @@
 namespace replayring {
 
 inline constexpr int64_t kMaxNameBytes = 256;
+inline constexpr int64_t kMaxTables = 16384;
+inline constexpr int64_t kMaxWeightSets = 65536;  // A league of past policies.
 inline constexpr int64_t kMaxFields = 1024;
 inline constexpr int64_t kMaxWeightArrays = 16384;  // A large transformer has a few thousand tensors.
 inline constexpr int64_t kMaxRank = 8;

@@ -97,7 +97,8 @@ void TableStore::Close(const absl::Status& reason) {
 // The indexes have moved on without the rings, so nothing more may be served.
 absl::Status TableStore::CloseIfFailed(const absl::Status& status) {
   if (status.ok()) return status;
-  closed_ = FailedPrecondition("{}: its steps are lost, because the GPU failed: {}", Label(table_), Message(status));
+  closed_ = failure_ =
+      FailedPrecondition("{}: its steps are lost, because the GPU failed: {}", Label(table_), Message(status));
   LogWarning(Message(closed_));
   writers_.NotifyAll();
   readers_.NotifyAll();
@@ -111,7 +112,7 @@ absl::StatusOr<LeaseState> TableStore::OpenLease(const LeaseRequest& request, bo
   const absl::StatusOr<Leases::Lease*> lease = leases_.Acquire(request);
   if (!lease.ok()) return Within(Label(table_), lease.status());
   gate_.NoteLeasesChanged();
-  return LeaseState{(*lease)->envs, (*lease)->sequence};
+  return LeaseState{(*lease)->envs, (*lease)->sequence, leases_.Former(request.writer_id)};
 }
 
 absl::StatusOr<uint64_t> TableStore::RenewLease(uint64_t writer_id) {
@@ -128,28 +129,30 @@ absl::StatusOr<Leases::Lease*> TableStore::FindLease(uint64_t writer_id) {
       Label(table_));
 }
 
-void TableStore::CloseLease(uint64_t writer_id) {
+void TableStore::InterruptEpisode(int64_t env) {
+  const RingExtent& ring = index_.rings()[env];
+  if (ring.open_start == ring.head) return;
+  rings_.flag(env, (ring.head - 1) % table_.capacity) |= kStepLast | kStepInterrupted;
+  index_.EndEpisode(env, ring.head);
+  for (const auto& sampler : samplers_) sampler->Interrupt(env);
+}
+
+WriterProgress TableStore::CloseLease(uint64_t writer_id) {
   const MutexLock lock(mutex_);
   const Leases::Lease* lease = leases_.Renew(writer_id);
-  if (lease == nullptr) return;
+  if (lease == nullptr) return leases_.Former(writer_id);
   const std::vector<int64_t> envs = lease->envs;
   const std::span<const RingExtent> extents = index_.rings();
   AwaitUnpinned(writer_id, [&](Pin& pin) {
     return std::ranges::any_of(envs, [&](int64_t env) { return pin.Blocks(env, extents[env].head); });
   });
-  if (leases_.Renew(writer_id) == nullptr) return;  // Another call closed it meanwhile.
-
-  for (const int64_t env : envs) {
-    const RingExtent& ring = extents[env];
-    if (ring.open_start == ring.head) continue;
-    rings_.flag(env, (ring.head - 1) % table_.capacity) |= kStepLast | kStepInterrupted;
-    index_.EndEpisode(env, ring.head);
-    for (const auto& sampler : samplers_) sampler->Interrupt(env);
-  }
+  if (!leases_.Has(writer_id)) return leases_.Former(writer_id);  // Another call closed it meanwhile.
+  for (const int64_t env : envs) InterruptEpisode(env);
   leases_.Release(writer_id);
   gate_.NoteLeasesChanged();
   writers_.NotifyAll();
   readers_.NotifyAll();
+  return leases_.Former(writer_id);
 }
 
 void TableStore::TickLeases() {

@@ -28,7 +28,8 @@ namespace replayring {
 
 struct LeaseState {
   std::vector<int64_t> envs;
-  uint64_t sequence = 0;  // Of the last append stored.
+  uint64_t sequence = 0;         // Of the last append stored.
+  WriterProgress restored = {};  // What a checkpoint had of the writer.
 };
 
 // Thread-safe.
@@ -54,7 +55,8 @@ class TableStore {
   // Returns the sequence number of the writer's last append.
   absl::StatusOr<uint64_t> RenewLease(uint64_t writer_id);
   // Interrupts the writer's open episodes and frees its environments. Does nothing if it has no lease.
-  void CloseLease(uint64_t writer_id);
+  // Returns what the table has of the writer.
+  WriterProgress CloseLease(uint64_t writer_id);
   // Counts one tick of silence against every lease, and closes those that expire.
   void TickLeases();
 
@@ -78,6 +80,10 @@ class TableStore {
   void Close(const absl::Status& reason);
 
  private:
+  friend class TableLoader;
+  friend class TableSaver;
+
+  void InterruptEpisode(int64_t env) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::StatusOr<Leases::Lease*> FindLease(uint64_t writer_id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool AwaitUnpinned(uint64_t writer_id, absl::FunctionRef<bool(Pin&)> blocks) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status CreateSamplers();
@@ -112,6 +118,7 @@ class TableStore {
   CondVar readers_;  // More steps, the last hold on readers gone, or closed.
   CondVar writers_;  // A pin gone, or a change that the gate goes by.
   absl::Status closed_ ABSL_GUARDED_BY(mutex_);
+  absl::Status failure_ ABSL_GUARDED_BY(mutex_);  // Of its GPU. The rings then cannot be trusted.
   EpisodeIndex index_ ABSL_GUARDED_BY(mutex_);
   Leases leases_ ABSL_GUARDED_BY(mutex_);
   Gate::Samplers samplers_ ABSL_GUARDED_BY(mutex_);

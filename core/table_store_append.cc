@@ -24,7 +24,7 @@ absl::Status TableStore::Append(uint64_t writer_id, uint64_t sequence, const Ste
   RR_ASSIGN_OR_RETURN(Leases::Lease* const lease, AwaitRoom(writer_id, sequence, steps, wait));
   if (lease == nullptr) return absl::OkStatus();
   RR_RETURN_IF_ERROR(CloseIfFailed(Store(steps, arrays, *launch)));
-  ++lease->sequence;
+  lease->CountAppend(steps.rows());
   appended_ += steps.rows();
   gate_.CountAppend(steps.rows());
   readers_.NotifyAll();
@@ -113,8 +113,7 @@ void TableStore::StoreRun(int32_t env, std::span<const uint8_t> flags, int64_t f
   const int64_t first_step = ring.head;
   index_.Advance(env, rows);
 
-  const int64_t first_position = (first_step + skipped) % capacity;
-  int64_t position = first_position;
+  int64_t position = (first_step + skipped) % capacity;
   for (int64_t row = 0; row < rows; ++row) {
     if (row >= skipped) {
       rings_.flag(env, position) = flags[row] | kStepStored | (first_step + row == ring.open_start ? kStepFirst : 0);
@@ -123,14 +122,7 @@ void TableStore::StoreRun(int32_t env, std::span<const uint8_t> flags, int64_t f
     if (flags[row] != 0) index_.EndEpisode(env, first_step + row + 1);
   }
 
-  const auto add_run = [&](int64_t at, int64_t from_row, int64_t count) ABSL_NO_THREAD_SAFETY_ANALYSIS {
-    if (count == 0) return;
-    append_plan_.runs.push_back(
-        {env, static_cast<int32_t>(at), static_cast<int32_t>(from_row), static_cast<int32_t>(count)});
-  };
-  const int64_t unwrapped = std::min(rows - skipped, capacity - first_position);
-  add_run(first_position, first_row + skipped, unwrapped);
-  add_run(0, first_row + skipped + unwrapped, rows - skipped - unwrapped);
+  append_plan_.AddRuns(env, first_step + skipped, first_row + skipped, rows - skipped, capacity);
 }
 
 }  // namespace replayring

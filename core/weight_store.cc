@@ -62,6 +62,9 @@ absl::StatusOr<int64_t> WeightStore::Publish(std::string_view name, Arrays array
       return existing->second.newest.version - (seen - ids.begin());
     }
   }
+  if (existing == entries_.end() && std::ssize(entries_) >= kMaxWeightSets) {
+    return ResourceExhausted("weights {}: a server keeps weights under at most {} names", Quote(name), kMaxWeightSets);
+  }
   absl::StatusOr<Reservation> reservation =
       budget_->ReserveStorage(bytes, existing != entries_.end() ? existing->second.bytes : 0);
   if (!reservation.ok()) return Within("weights " + Quote(name), reservation.status());
@@ -93,11 +96,32 @@ absl::StatusOr<WeightSet> WeightStore::Fetch(std::string_view name, int64_t newe
   }
 }
 
-void WeightStore::Close(const absl::Status& reason) {
+std::vector<NamedWeights> WeightStore::All() const {
   const MutexLock lock(mutex_);
+  return AllLocked();
+}
+
+std::vector<NamedWeights> WeightStore::AllLocked() const {
+  std::vector<NamedWeights> all;
+  all.reserve(entries_.size());
+  for (const auto& [name, entry] : entries_) all.push_back({name, entry.newest});
+  return all;
+}
+
+absl::Status WeightStore::Restore(NamedWeights saved) {
+  RR_RETURN_IF_ERROR(Publish(saved.name, std::move(saved.weights.arrays), /*request_id=*/0).status());
+  const MutexLock lock(mutex_);
+  entries_[saved.name].newest.version = saved.weights.version;
+  return absl::OkStatus();
+}
+
+std::vector<NamedWeights> WeightStore::Close(const absl::Status& reason) {
+  const MutexLock lock(mutex_);
+  std::vector<NamedWeights> all = AllLocked();
   closed_ = reason;
   entries_.clear();
   published_.NotifyAll();
+  return all;
 }
 
 }  // namespace replayring

@@ -7,6 +7,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "core/buffer_pool.h"
@@ -21,6 +22,11 @@ namespace replayring {
 struct WeightSet {
   int64_t version = 0;
   Arrays arrays;
+};
+
+struct NamedWeights {
+  std::string name;
+  WeightSet weights;
 };
 
 absl::Status CheckWeights(std::string_view name, const Arrays& arrays);
@@ -38,8 +44,12 @@ class WeightStore {
   absl::StatusOr<int64_t> Publish(std::string_view name, Arrays arrays, uint64_t request_id);
   absl::StatusOr<WeightSet> Fetch(std::string_view name, int64_t newer_than, Wait& wait);
 
-  // Frees everything, and fails all present and future requests with `reason`.
-  void Close(const absl::Status& reason);
+  std::vector<NamedWeights> All() const;
+  // For a name that has nothing yet.
+  absl::Status Restore(NamedWeights saved);
+
+  // Fails all present and future requests with `reason`, and hands over all that it has.
+  std::vector<NamedWeights> Close(const absl::Status& reason);
 
  private:
   struct Entry {
@@ -49,8 +59,10 @@ class WeightStore {
     std::deque<uint64_t> request_ids;  // Of the latest versions, newest first.
   };
 
+  std::vector<NamedWeights> AllLocked() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
   const std::shared_ptr<MemoryBudget> budget_;
-  Mutex mutex_;
+  mutable Mutex mutex_;
   CondVar published_;
   absl::Status closed_ ABSL_GUARDED_BY(mutex_);
   std::map<std::string, Entry, std::less<>> entries_ ABSL_GUARDED_BY(mutex_);

@@ -4,9 +4,11 @@ add_library(replayring_proto STATIC
   grpc_frame.cc
   grpc_runtime.cc
   message_stream.cc
+  parse.cc
   payload.cc
   shm_socket.cc
   table_codec.cc
+  tls.cc
   write_codec.cc)
 # No stubs are generated. Both ends handle gRPC's raw buffers, so that payloads are borrowed and not copied.
 replayring_add_messages(replayring_proto replayring/v1/replay)

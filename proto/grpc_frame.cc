@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "core/status.h"
+#include "proto/parse.h"
 
 namespace replayring {
 namespace {
@@ -27,8 +28,6 @@ struct PayloadField {
   int begin = 0;
   int end = 0;
 };
-
-absl::Status Malformed() { return InvalidArgument("the message is not valid protobuf for this method"); }
 
 // Steps over the top-level fields. As protobuf has it, the last of several payloads counts.
 absl::StatusOr<PayloadField> FindPayload(grpc::ByteBuffer& frame) {
@@ -98,11 +97,12 @@ absl::Status DecodeFrame(grpc::ByteBuffer& frame, Header* header, Payload& paylo
     if (field.end - field.tag == whole.size()) return absl::OkStatus();
     return InvalidArgument("expected more of the last message's payload, and nothing else");
   }
+  RR_RETURN_IF_ERROR(CheckHeaderSize(whole.size() - (field.end - field.tag)));
   std::string rest(whole.size() - (field.end - field.tag), '\0');
   auto* out = reinterpret_cast<std::byte*>(rest.data());
   whole.Slice(0, field.tag).CopyTo(out);
   whole.Slice(field.end, whole.size()).CopyTo(out + field.tag);
-  return header->ParseFromString(rest) ? absl::OkStatus() : Malformed();
+  return ParseHeader(rest, *header);
 }
 
 }  // namespace replayring

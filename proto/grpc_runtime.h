@@ -9,10 +9,15 @@
 
 namespace replayring {
 
-// Each end pings an idle peer this often, and drops it if no answer comes in the time below. gRPC's defaults would
+// A server pings an idle client this often, and drops it if no answer comes in the time below. gRPC's defaults would
 // leave a call hanging for hours on a host that has vanished.
 inline constexpr int kKeepaliveMs = 10'000;
 inline constexpr int kKeepaliveTimeoutMs = 20'000;
+// A client is quicker to give up on a connection that has gone silent, so that it has a new one well within its lease.
+inline constexpr int kClientKeepaliveMs = 3'000;
+inline constexpr int kClientKeepaliveTimeoutMs = 5'000;
+// From gRPC 1.59 on, this and not the keepalive timeout bounds the wait for a ping's answer.
+inline constexpr const char* kPingTimeoutArgument = "grpc.http2.ping_timeout_ms";
 
 inline constexpr std::string_view kServiceName = "replayring.v1.ReplayService";
 

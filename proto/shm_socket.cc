@@ -12,12 +12,12 @@
 #include "core/status.h"
 #include "core/text.h"
 #include "core/wait.h"
+#include "proto/parse.h"
 
 namespace replayring {
 namespace {
 
 using FrameLength = uint32_t;
-constexpr size_t kMostFrameBytes = size_t{128} << 20;  // Room for a read of the largest batch size.
 constexpr size_t kFirstBufferBytes = 4096;
 
 // A sendmsg or recvmsg of one piece of memory, with room for one descriptor.
@@ -93,10 +93,10 @@ absl::Status ShmSocket::Read(Header& message) {
   FrameLength length = 0;
   RR_RETURN_IF_ERROR(ReceiveUpTo(sizeof(length)));
   std::memcpy(&length, incoming_.data(), sizeof(length));
-  if (length > kMostFrameBytes) return DataLoss("a message of {} is above the limit", FormatBytes(length));
+  RR_RETURN_IF_ERROR(CheckHeaderSize(length));
   const size_t end = sizeof(length) + length;
   RR_RETURN_IF_ERROR(ReceiveUpTo(end));
-  if (!message.ParseFromArray(incoming_.data() + sizeof(length), static_cast<int>(length))) {
+  if (!ParseHeader({incoming_.data() + sizeof(length), length}, message).ok()) {
     return DataLoss("a message on the shared-memory socket is not valid protobuf");
   }
   received_ -= end;

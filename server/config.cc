@@ -2,12 +2,12 @@
 
 #include <yaml-cpp/yaml.h>
 
-#include <fstream>
 #include <functional>
 #include <set>
 #include <sstream>
 
 #include "core/choices.h"
+#include "core/files.h"
 #include "core/sizes.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -16,7 +16,6 @@
 namespace replayring {
 namespace {
 
-constexpr std::streamsize kMaxConfigBytes = 1 << 20;
 constexpr int kMaxNesting = 16;  // Also ends a group that contains itself through a YAML alias.
 
 // A value, with the key that it is reported by.
@@ -210,7 +209,16 @@ absl::StatusOr<ServerConfig> ParseConfig(const std::string& text) {
                                  {"shm_access", Into(options.shm_access, ParseText)},
                                  {"memory_limit", Into(options.memory_limit, ParseSize)},
                                  {"threads", Into(options.threads, ParseInteger)},
-                                 {"lease_timeout", Into(options.lease_timeout, ParseNumber)},
+                                 {"lease_timeout", Into(options.lease_timeout, ParseSeconds)},
+                                 {"checkpoint_dir", Into(options.checkpoint_dir, ParseText)},
+                                 {"checkpoint_interval", Into(options.checkpoint_interval, ParseSeconds)},
+                                 {"checkpoint_keep", Into(options.checkpoint_keep, ParseInteger)},
+                                 {"token_file", Into(options.token_file, ParseText)},
+                                 {"tls_cert", Into(options.tls_cert, ParseText)},
+                                 {"tls_key", Into(options.tls_key, ParseText)},
+                                 {"tls_client_ca", Into(options.tls_client_ca, ParseText)},
+                                 {"max_connections", Into(options.max_connections, ParseInteger)},
+                                 {"transit_limit", Into(options.transit_limit, ParseSize)},
                                  {"tables", [&](const Entry& list) { return ReadTables(list, config.tables); }}}));
   } catch (const YAML::Exception& error) {
     const bool tabs = text.find("\n\t") != std::string::npos;
@@ -222,15 +230,7 @@ absl::StatusOr<ServerConfig> ParseConfig(const std::string& text) {
 
 absl::StatusOr<ServerConfig> LoadConfig(const std::filesystem::path& path) {
   const std::string label = "config " + Quote(path.string());
-  std::ifstream file(path, std::ios::binary);
-  std::string text(kMaxConfigBytes + 1, '\0');
-  if (file.read(text.data(), std::ssize(text))) {
-    return InvalidArgument("{} is larger than {}", label, FormatBytes(kMaxConfigBytes));
-  }
-  if (!file.is_open() || file.bad()) {
-    return InvalidArgument("cannot read {}: {}", label, LastError());
-  }
-  text.resize(file.gcount());
+  RR_ASSIGN_OR_RETURN(const std::string text, ReadUserFile("config", path));
   absl::StatusOr<ServerConfig> config = ParseConfig(text);
   if (!config.ok()) return Within(label, config.status());
   return config;

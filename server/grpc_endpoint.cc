@@ -2,6 +2,7 @@
 
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/resource_quota.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
@@ -10,8 +11,8 @@
 #include <grpcpp/support/sync_stream.h>
 
 #include <deque>
-#include <new>
 
+#include "absl/strings/match.h"
 #include "core/status.h"
 #include "proto/grpc_frame.h"
 
@@ -19,6 +20,7 @@ namespace replayring {
 namespace {
 
 constexpr int kMaxMessageBytes = 256 << 20;
+constexpr int kSpareSockets = 256;  // So that a server that is full can still say so.
 
 using RawStream = grpc::ServerReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer>;
 
@@ -38,6 +40,14 @@ class GrpcIncomingCall final : public IncomingCall {
 
   bool cancelled() const override { return context_.IsCancelled(); }
 
+  std::string_view token() const override {
+    constexpr absl::string_view kScheme = "Bearer ";
+    const auto found = context_.client_metadata().find("authorization");
+    if (found == context_.client_metadata().end()) return {};
+    const std::string_view value(found->second.data(), found->second.size());
+    return absl::StartsWithIgnoreCase({value.data(), value.size()}, kScheme) ? value.substr(kScheme.size()) : "";
+  }
+
  private:
   grpc::ServerContext& context_;
   RawStream& stream_;
@@ -53,7 +63,7 @@ class RawService final : public grpc::Service {
       const std::string& path = paths_.emplace_back(fmt::format("/{}/{}", kServiceName, method.name));
       const auto serve = [method](RawService* self, grpc::ServerContext* context, RawStream* stream) {
         GrpcIncomingCall call(*context, *stream);
-        const absl::Status status = self->Serve(method, call);
+        const absl::Status status = ServeCall(self->service_, method, call);
         return grpc::Status(static_cast<grpc::StatusCode>(status.code()), Message(status));
       };
       AddMethod(new grpc::internal::RpcServiceMethod(path.c_str(), grpc::internal::RpcMethod::BIDI_STREAMING,
@@ -62,33 +72,52 @@ class RawService final : public grpc::Service {
   }
 
  private:
-  absl::Status Serve(const Method& method, IncomingCall& call) {
-    try {
-      return method.serve(service_, call);
-    } catch (const std::bad_alloc&) {
-      return ResourceExhausted("the server ran out of memory");
-    }
-  }
-
   const replayring::Service service_;
   std::deque<std::string> paths_;  // gRPC keeps pointers to them.
 };
 
+// gRPC's reflection service has no way to ask for a token.
+class NoReflection final : public grpc::ServerBuilderOption {
+ public:
+  void UpdateArguments(grpc::ChannelArguments* /*arguments*/) override {}
+  void UpdatePlugins(std::vector<std::unique_ptr<grpc::ServerBuilderPlugin>>* plugins) override {
+    std::erase_if(*plugins, [](const auto& plugin) { return plugin->name() == "proto_server_reflection"; });
+  }
+};
+
+std::shared_ptr<grpc::ServerCredentials> CredentialsFor(const TlsFiles& tls) {
+  if (tls.cert.empty()) return grpc::InsecureServerCredentials();
+  grpc::SslServerCredentialsOptions options(tls.ca.empty()
+                                                ? GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE
+                                                : GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
+  options.pem_root_certs = tls.ca;
+  options.pem_key_cert_pairs = {{tls.key, tls.cert}};
+  return grpc::SslServerCredentials(options);
+}
+
 class Endpoint final : public GrpcEndpoint {
  public:
-  Endpoint(Service service, const HostPort& address) : service_(std::move(service)) {
+  Endpoint(const Service& service, const HostPort& address, const TlsFiles& tls) : service_(service) {
     [[maybe_unused]] static const bool kPluginsAdded = [] {
       grpc::EnableDefaultHealthCheckService(true);
       grpc::reflection::InitProtoReflectionServerBuilderPlugin();
       return true;
     }();
     grpc::ServerBuilder builder;
-    builder.AddListeningPort(address.ToString(), grpc::InsecureServerCredentials(), &port_);
+    builder.AddListeningPort(address.ToString(), CredentialsFor(tls), &port_);
     builder.RegisterService(&service_);
+    if (!service.database->keyring().empty()) builder.SetOption(std::make_unique<NoReflection>());
     builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
+    // For what gRPC holds before a method has seen it.
+    builder.SetResourceQuota(
+        grpc::ResourceQuota().Resize(service.database->budget().most_in_transit() + 4 * int64_t{kMaxMessageBytes}));
+    // Sockets without a call. Older releases of gRPC ignore it.
+    builder.AddChannelArgument("grpc.max_allowed_incoming_connections",
+                               static_cast<int>(service.admission->most()) + kSpareSockets);
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);  // Or two servers would silently share a port.
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMs);
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kKeepaliveTimeoutMs);
+    builder.AddChannelArgument(kPingTimeoutArgument, kKeepaliveTimeoutMs);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);  // Never drop a client for its keepalives.
     server_ = builder.BuildAndStart();
@@ -111,11 +140,13 @@ class Endpoint final : public GrpcEndpoint {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<GrpcEndpoint>> GrpcEndpoint::Start(Service service, const HostPort& address) {
-  auto endpoint = std::make_unique<Endpoint>(std::move(service), address);
+absl::StatusOr<std::unique_ptr<GrpcEndpoint>> GrpcEndpoint::Start(const Service& service, const HostPort& address,
+                                                                  const TlsFiles& tls) {
+  auto endpoint = std::make_unique<Endpoint>(service, address, tls);
   if (endpoint->port() == 0) {
-    return FailedPrecondition("cannot listen on {}: the port is in use or privileged, or the host is not this machine",
-                              address.ToString());
+    return FailedPrecondition(
+        "cannot listen on {}: the port is in use or privileged, or the host is not this machine{}", address.ToString(),
+        tls.cert.empty() ? "" : ", or the TLS files are damaged, or tls_key is not the key of tls_cert");
   }
   return endpoint;
 }

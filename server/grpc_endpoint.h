@@ -5,14 +5,17 @@
 
 #include "absl/status/statusor.h"
 #include "proto/grpc_runtime.h"
+#include "proto/tls.h"
 #include "server/service.h"
 
 namespace replayring {
 
-// Serves the database on a TCP port, with gRPC's health and reflection services. Destroying it cancels all calls.
+// Serves the database on a TCP port, with gRPC's health service, and with reflection unless there are tokens.
+// Destroying it cancels all calls.
 class GrpcEndpoint {
  public:
-  static absl::StatusOr<std::unique_ptr<GrpcEndpoint>> Start(Service service, const HostPort& address);
+  static absl::StatusOr<std::unique_ptr<GrpcEndpoint>> Start(const Service& service, const HostPort& address,
+                                                             const TlsFiles& tls);
 
   virtual ~GrpcEndpoint() = default;
   virtual int port() const = 0;

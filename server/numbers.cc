@@ -35,6 +35,15 @@ absl::StatusOr<int64_t> ParseInteger(std::string_view text) {
   return static_cast<int64_t>(value);
 }
 
+absl::StatusOr<double> ParseSeconds(std::string_view text) {
+  const size_t unit_at = std::min(text.find_first_of("smh"), text.size());
+  const std::string_view unit = text.substr(unit_at);
+  const double scale = unit.empty() || unit == "s" ? 1 : unit == "m" || unit == "min" ? 60 : unit == "h" ? 3600 : 0;
+  const absl::StatusOr<double> number = ParseNumber(text.substr(0, unit_at));
+  if (number.ok() && scale > 0) return *number * scale;
+  return InvalidArgument("expected a number of seconds, or a time such as 30s, 10min or 1.5h, got {}", Quote(text));
+}
+
 absl::StatusOr<int64_t> ParseSize(std::string_view text) {
   const std::string lower = absl::AsciiStrToLower(std::string(text));
   const size_t unit_at = std::min(lower.find_first_of("bkmgt"), lower.size());

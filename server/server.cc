@@ -5,6 +5,7 @@
 #include "core/database.h"
 #include "core/fork.h"
 #include "core/log.h"
+#include "core/schema.h"
 #include "core/sizes.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -12,6 +13,49 @@
 #include "server/shm_endpoint.h"
 
 namespace replayring {
+
+namespace {
+
+absl::Status CheckOptions(const std::vector<Table>& tables, const ServerOptions& options) {
+  constexpr int64_t kMostConnections = int64_t{1} << 20;
+  RR_RETURN_IF_ERROR(CheckRange("threads", options.threads.value_or(1), 1, kMaxThreads));
+  RR_RETURN_IF_ERROR(CheckRange("max_connections", options.max_connections, 1, kMostConnections));
+  if (options.tls_client_ca && !options.tls_cert) return InvalidArgument("tls_client_ca needs tls_cert and tls_key");
+  std::set<std::string_view> names;
+  for (const Table& table : tables) {
+    RR_RETURN_IF_ERROR(table.Validate());
+    if (!names.insert(table.name).second) return InvalidArgument("table {} is given twice", Quote(table.name));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckExposure(const HostPort& address, const ServerOptions& options, bool has_tokens) {
+  if (address.loopback()) return absl::OkStatus();
+  if (!has_tokens && !options.tls_client_ca && !options.allow_unauthenticated) {
+    return InvalidArgument(
+        "{} is not a loopback address, and anyone who reaches it could read, write and delete the tables; give the "
+        "server a token_file or a tls_client_ca, or to listen there all the same, set allow_unauthenticated "
+        "(--allow-unauthenticated)",
+        address.ToString());
+  }
+  if (has_tokens && !options.tls_cert) LogWarning("without tls_cert, tokens and steps cross the network in the clear");
+  return absl::OkStatus();
+}
+
+absl::Status Fill(Database& database, const std::vector<Table>& tables, const ServerOptions& options) {
+  if (options.checkpoint_dir) {
+    Wait wait(Wait::kEndless, {.cancelled = [&] {
+                const bool interrupted = options.interrupted && options.interrupted();
+                return interrupted ? absl::CancelledError("interrupted") : absl::OkStatus();
+              }});
+    RR_RETURN_IF_ERROR(database.UseCheckpoints(
+        {*options.checkpoint_dir, options.checkpoint_interval, options.checkpoint_keep}, tables, wait));
+  }
+  for (const Table& table : tables) RR_RETURN_IF_ERROR(database.CreateTable(table));
+  return absl::OkStatus();
+}
+
+}  // namespace
 
 class Server::Impl {
  public:
@@ -22,12 +66,19 @@ class Server::Impl {
   Impl& operator=(const Impl&) = delete;
   ~Impl() { Stop(); }
 
-  void Stop() {
-    if (database_->fork_guard().forked()) return;
-    database_->Shutdown();  // First, so that no call is still waiting when the endpoints join their threads.
+  absl::Status Shutdown() {
+    if (database_->fork_guard().forked()) return absl::OkStatus();
     const MutexLock lock(mutex_);
+    // First, so that no call is still waiting when the endpoints join their threads, and that the last checkpoint has
+    // every step that was acknowledged.
+    const std::optional<Contents> contents = database_->Shutdown();
     grpc_.reset();
     shm_.reset();
+    return contents ? database_->SaveLast(*contents) : absl::OkStatus();
+  }
+
+  void Stop() {
+    if (const absl::Status status = Shutdown(); !status.ok()) LogWarning(Message(status));
   }
 
   const std::shared_ptr<Database>& database() const { return database_; }
@@ -43,28 +94,24 @@ class Server::Impl {
 
 absl::StatusOr<Server> Server::Start(const std::vector<Table>& tables, const ServerOptions& options) {
   RR_ASSIGN_OR_RETURN(HostPort address, ParseHostPort(options.address));
-  if (!address.loopback() && !options.allow_unauthenticated) {
-    return InvalidArgument(
-        "{} is not a loopback address, and anyone who reaches it could read, write and delete the tables; to listen "
-        "there all the same, set allow_unauthenticated (--allow-unauthenticated)",
-        address.ToString());
-  }
-  if (options.threads && (*options.threads < 1 || *options.threads > kMaxThreads)) {
-    return InvalidArgument("threads must be from 1 to {}, got {}", kMaxThreads, *options.threads);
-  }
+  RR_RETURN_IF_ERROR(CheckOptions(tables, options));
+  RR_ASSIGN_OR_RETURN(Keyring keyring, Keyring::Load(options.tokens, options.token_file));
+  RR_ASSIGN_OR_RETURN(const TlsFiles tls,
+                      TlsFiles::Load(options.tls_cert, options.tls_key, "tls_client_ca", options.tls_client_ca));
+  RR_RETURN_IF_ERROR(CheckExposure(address, options, !keyring.empty()));
   RR_RETURN_IF_ERROR(StartGrpc());
   RR_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database,
                       Database::Create({.executor = MakeTbbExecutor(options.threads),
                                         .memory_limit = options.memory_limit,
-                                        .lease_timeout = options.lease_timeout}));
-  std::set<std::string_view> names;
-  for (const Table& table : tables) {
-    if (!names.insert(table.name).second) return InvalidArgument("table {} is given twice", Quote(table.name));
-    RR_RETURN_IF_ERROR(database->CreateTable(table));
-  }
-  RR_ASSIGN_OR_RETURN(std::unique_ptr<ShmEndpoint> shm, ShmEndpoint::Start(database, options));
-  RR_ASSIGN_OR_RETURN(std::unique_ptr<GrpcEndpoint> grpc,
-                      GrpcEndpoint::Start({database, shm != nullptr ? shm->path() : ""}, address));
+                                        .lease_timeout = options.lease_timeout,
+                                        .transit_limit = options.transit_limit,
+                                        .keyring = std::move(keyring)}));
+  RR_RETURN_IF_ERROR(Fill(*database, tables, options));
+
+  Service service{database, std::make_shared<Admission>(options.max_connections)};
+  RR_ASSIGN_OR_RETURN(std::unique_ptr<ShmEndpoint> shm, ShmEndpoint::Start(service, options));
+  if (shm != nullptr) service.shm_socket = shm->path();
+  RR_ASSIGN_OR_RETURN(std::unique_ptr<GrpcEndpoint> grpc, GrpcEndpoint::Start(service, address, tls));
   address.port = grpc->port();
   LogInfo(fmt::format("serving on {}{} with a memory limit of {}", address.ToString(),
                       shm != nullptr ? " and " + Quote(shm->path()) : "", FormatBytes(database->budget().limit())));
@@ -77,6 +124,7 @@ const std::string& Server::address() const { return impl_->address(); }
 
 std::shared_ptr<Database> Server::database() const { return impl_->database(); }
 
+absl::Status Server::Shutdown() { return impl_->Shutdown(); }
 void Server::Stop() { impl_->Stop(); }
 
 }  // namespace replayring

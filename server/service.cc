@@ -1,6 +1,7 @@
 #include "server/service.h"
 
 #include <array>
+#include <new>
 
 #include "core/sizes.h"
 #include "core/status.h"
@@ -45,13 +46,13 @@ Notify NoticesTo(IncomingCall& call) {
 }
 
 // Adapts a function of one request and one response, neither with a payload.
-template <typename Request, typename Response, absl::Status (*kAnswer)(Database&, const Request&, Response&)>
+template <typename Request, typename Response, absl::Status (*kAnswer)(const Service&, const Request&, Response&)>
 absl::Status Unary(const Service& service, IncomingCall& call) {
   Request request;
   Response response;
   Payload unused;
   RR_RETURN_IF_ERROR(ReadOnlyRequest(call, request, unused));
-  RR_RETURN_IF_ERROR(kAnswer(*service.database, request, response));
+  RR_RETURN_IF_ERROR(kAnswer(service, request, response));
   return call.Write(&response, {});
 }
 
@@ -66,43 +67,42 @@ absl::Status EachRequest(const Service& service, IncomingCall& call) {
   }
 }
 
-absl::Status GetServer(const Service& service, IncomingCall& call) {
-  v1::GetServerRequest request;
-  Payload unused;
-  RR_RETURN_IF_ERROR(ReadOnlyRequest(call, request, unused));
+absl::Status GetServer(const Service& service, const v1::GetServerRequest& /*unused*/,
+                       v1::GetServerResponse& response) {
   // A server that is stopping must not name its socket: a client would take the silence there for another host.
   RR_RETURN_IF_ERROR(service.database->CheckServing());
-  v1::GetServerResponse response;
   response.set_run_id(service.database->run_id());
   response.set_shm_socket(service.shm_socket);
-  return call.Write(&response, {});
+  return absl::OkStatus();
 }
 
-absl::Status CreateTable(Database& database, const v1::CreateTableRequest& request,
+absl::Status CreateTable(const Service& service, const v1::CreateTableRequest& request,
                          v1::CreateTableResponse& /*unused*/) {
   RR_ASSIGN_OR_RETURN(const Table table, DecodeTable(request.table()));
-  return database.CreateTable(table);
+  return service.database->CreateTable(table);
 }
 
-absl::Status DeleteTable(Database& database, const v1::DeleteTableRequest& request,
+absl::Status DeleteTable(const Service& service, const v1::DeleteTableRequest& request,
                          v1::DeleteTableResponse& /*unused*/) {
-  return database.DeleteTable(request.table());
+  return service.database->DeleteTable(request.table());
 }
 
-absl::Status ClearTable(Database& database, const v1::ClearTableRequest& request, v1::ClearTableResponse& /*unused*/) {
-  RR_ASSIGN_OR_RETURN(const auto store, database.Find(request.table()));
+absl::Status ClearTable(const Service& service, const v1::ClearTableRequest& request,
+                        v1::ClearTableResponse& /*unused*/) {
+  RR_ASSIGN_OR_RETURN(const auto store, service.database->Find(request.table()));
   store->Clear();
   return absl::OkStatus();
 }
 
-absl::Status ListTables(Database& database, const v1::ListTablesRequest& /*unused*/, v1::ListTablesResponse& response) {
-  RR_ASSIGN_OR_RETURN(const std::vector<std::string> names, database.TableNames());
+absl::Status ListTables(const Service& service, const v1::ListTablesRequest& /*unused*/,
+                        v1::ListTablesResponse& response) {
+  RR_ASSIGN_OR_RETURN(const std::vector<std::string> names, service.database->TableNames());
   for (const std::string& name : names) response.add_tables(name);
   return absl::OkStatus();
 }
 
-absl::Status GetTable(Database& database, const v1::GetTableRequest& request, v1::GetTableResponse& response) {
-  RR_ASSIGN_OR_RETURN(const auto store, database.Find(request.table()));
+absl::Status GetTable(const Service& service, const v1::GetTableRequest& request, v1::GetTableResponse& response) {
+  RR_ASSIGN_OR_RETURN(const auto store, service.database->Find(request.table()));
   const TableInfo info = store->Info();
   EncodeTable(info.table, *response.mutable_table());
   response.set_steps(info.steps);
@@ -114,26 +114,35 @@ absl::Status GetTable(Database& database, const v1::GetTableRequest& request, v1
   return absl::OkStatus();
 }
 
-absl::Status OpenWriter(Database& database, const v1::OpenWriterRequest& request, v1::OpenWriterResponse& response) {
-  RR_ASSIGN_OR_RETURN(const auto store, database.Find(request.table()));
+void EncodeRestored(const WriterProgress& progress, v1::Restored& message) {
+  message.set_steps(progress.steps);
+  message.set_run_id(progress.run_id);
+}
+
+absl::Status OpenWriter(const Service& service, const v1::OpenWriterRequest& request,
+                        v1::OpenWriterResponse& response) {
+  RR_ASSIGN_OR_RETURN(const auto store, service.database->Find(request.table()));
+  if (request.resume_run_id() == 0) RR_RETURN_IF_ERROR(service.admission->Enter().status());  // Its stream is to come.
   const LeaseRequest wanted{.writer_id = request.writer_id() != 0 ? request.writer_id() : RandomId(),
                             .count = request.count(),
                             .envs = {request.envs().begin(), request.envs().end()}};
-  RR_ASSIGN_OR_RETURN(const LeaseState lease,
-                      store->OpenLease(wanted, /*existing_only=*/request.resume_run_id() == database.run_id()));
+  RR_ASSIGN_OR_RETURN(const LeaseState lease, store->OpenLease(wanted, /*existing_only=*/request.resume_run_id() ==
+                                                                           service.database->run_id()));
   response.set_writer_id(wanted.writer_id);
   EncodeTable(store->table(), *response.mutable_table());
   response.mutable_envs()->Add(lease.envs.begin(), lease.envs.end());
   response.set_sequence(lease.sequence);
-  response.set_run_id(database.run_id());
-  response.set_lease_timeout_seconds(database.lease_timeout());
+  response.set_run_id(service.database->run_id());
+  response.set_lease_timeout_seconds(service.database->lease_timeout());
+  EncodeRestored(lease.restored, *response.mutable_restored());
   return absl::OkStatus();
 }
 
-absl::Status CloseWriter(Database& database, const v1::CloseWriterRequest& request, v1::CloseWriterResponse& response) {
-  const auto store = database.Find(request.table());
-  if (store.ok()) (*store)->CloseLease(request.writer_id());
-  response.set_run_id(database.run_id());
+absl::Status CloseWriter(const Service& service, const v1::CloseWriterRequest& request,
+                         v1::CloseWriterResponse& response) {
+  const auto store = service.database->Find(request.table());
+  if (store.ok()) EncodeRestored((*store)->CloseLease(request.writer_id()), *response.mutable_restored());
+  response.set_run_id(service.database->run_id());
   return absl::IsNotFound(store.status()) ? absl::OkStatus() : store.status();
 }
 
@@ -177,9 +186,9 @@ absl::Status Append(Database& database, IncomingCall& call, v1::AppendRequest& r
   return call.Write(&response, {});
 }
 
-absl::Status CheckAppend(Database& database, const v1::CheckAppendRequest& request,
+absl::Status CheckAppend(const Service& service, const v1::CheckAppendRequest& request,
                          v1::CheckAppendResponse& /*unused*/) {
-  RR_ASSIGN_OR_RETURN(const auto store, database.Find(request.table()));
+  RR_ASSIGN_OR_RETURN(const auto store, service.database->Find(request.table()));
   const auto* flags = reinterpret_cast<const uint8_t*>(request.flags().data());
   return store->CheckAppend(
       {SpanOf(request.envs()), SpanOf(request.lengths()), Array::Of(flags, {std::ssize(request.flags())}), {}});
@@ -298,26 +307,51 @@ absl::Status Fetch(const Service& service, IncomingCall& call) {
   return WriteInParts(call, response, payload);
 }
 
+absl::Status Checkpoint(const Service& service, IncomingCall& call) {
+  v1::CheckpointRequest request;
+  v1::CheckpointResponse response;
+  Payload unused;
+  RR_RETURN_IF_ERROR(ReadOnlyRequest(call, request, unused));
+  RR_ASSIGN_OR_RETURN(Wait wait, WaitFor(request, call, NoticesTo<v1::CheckpointResponse>(call)));
+  RR_ASSIGN_OR_RETURN(*response.mutable_path(), service.database->Checkpoint(wait));
+  return call.Write(&response, {});
+}
+
+using enum Action;
+constexpr absl::StatusCode kUncounted = absl::StatusCode::kOk;
+constexpr absl::StatusCode kRefused = absl::StatusCode::kResourceExhausted;
+constexpr absl::StatusCode kRetried = absl::StatusCode::kUnavailable;  // A writer with a lease must lose no steps.
+
 constexpr auto kMethods = std::to_array<Method>({
-    {"GetServer", GetServer},
-    {"CreateTable", Unary<v1::CreateTableRequest, v1::CreateTableResponse, CreateTable>},
-    {"DeleteTable", Unary<v1::DeleteTableRequest, v1::DeleteTableResponse, DeleteTable>},
-    {"ClearTable", Unary<v1::ClearTableRequest, v1::ClearTableResponse, ClearTable>},
-    {"ListTables", Unary<v1::ListTablesRequest, v1::ListTablesResponse, ListTables>},
-    {"GetTable", Unary<v1::GetTableRequest, v1::GetTableResponse, GetTable>},
-    {"OpenWriter", Unary<v1::OpenWriterRequest, v1::OpenWriterResponse, OpenWriter>},
-    {"Append", EachRequest<v1::AppendRequest, Append>},
-    {"CheckAppend", Unary<v1::CheckAppendRequest, v1::CheckAppendResponse, CheckAppend>},
-    {"CloseWriter", Unary<v1::CloseWriterRequest, v1::CloseWriterResponse, CloseWriter>},
-    {"Sample", Sample},
-    {"StreamSample", EachRequest<v1::StreamSampleRequest, StreamSample>},
-    {"Update", EachRequest<v1::UpdateRequest, Update>},
-    {"Publish", Publish},
-    {"Fetch", Fetch},
+    {"GetServer", kLook, kUncounted, Unary<v1::GetServerRequest, v1::GetServerResponse, GetServer>},
+    {"CreateTable", kManage, kUncounted, Unary<v1::CreateTableRequest, v1::CreateTableResponse, CreateTable>},
+    {"DeleteTable", kManage, kUncounted, Unary<v1::DeleteTableRequest, v1::DeleteTableResponse, DeleteTable>},
+    {"ClearTable", kManage, kUncounted, Unary<v1::ClearTableRequest, v1::ClearTableResponse, ClearTable>},
+    {"ListTables", kLook, kUncounted, Unary<v1::ListTablesRequest, v1::ListTablesResponse, ListTables>},
+    {"GetTable", kLook, kUncounted, Unary<v1::GetTableRequest, v1::GetTableResponse, GetTable>},
+    {"OpenWriter", kWrite, kUncounted, Unary<v1::OpenWriterRequest, v1::OpenWriterResponse, OpenWriter>},
+    {"Append", kWrite, kRetried, EachRequest<v1::AppendRequest, Append>},
+    {"CheckAppend", kWrite, kUncounted, Unary<v1::CheckAppendRequest, v1::CheckAppendResponse, CheckAppend>},
+    {"CloseWriter", kWrite, kUncounted, Unary<v1::CloseWriterRequest, v1::CloseWriterResponse, CloseWriter>},
+    {"Sample", kLearn, kRefused, Sample},
+    {"StreamSample", kLearn, kRefused, EachRequest<v1::StreamSampleRequest, StreamSample>},
+    {"Update", kLearn, kRefused, EachRequest<v1::UpdateRequest, Update>},
+    {"Publish", kLearn, kRefused, Publish},
+    {"Fetch", kLook, kRefused, Fetch},
+    {"Checkpoint", kManage, kUncounted, Checkpoint},
 });
 
 }  // namespace
 
 std::span<const Method> ServiceMethods() { return kMethods; }
+
+absl::Status ServeCall(const Service& service, const Method& method, IncomingCall& call) try {
+  RR_RETURN_IF_ERROR(service.database->keyring().RightsOf(call.token()).Check(method.action));
+  if (method.when_full == kUncounted) return method.serve(service, call);
+  const absl::StatusOr<Admission::Ticket> ticket = service.admission->Enter();
+  return ticket.ok() ? method.serve(service, call) : absl::Status(method.when_full, ticket.status().message());
+} catch (const std::bad_alloc&) {
+  return ResourceExhausted("the server ran out of memory");
+}
 
 }  // namespace replayring

@@ -9,6 +9,7 @@
 #include "absl/status/status.h"
 #include "core/database.h"
 #include "proto/message_stream.h"
+#include "server/admission.h"
 
 namespace replayring {
 
@@ -16,20 +17,28 @@ namespace replayring {
 class IncomingCall : public MessageStream {
  public:
   virtual bool cancelled() const = 0;
+  // Or empty.
+  virtual std::string_view token() const = 0;
 };
 
 // What the methods work on.
 struct Service {
   std::shared_ptr<Database> database;
-  std::string shm_socket;  // Empty if there is none.
+  std::shared_ptr<Admission> admission;
+  std::string shm_socket = {};  // Empty if there is none.
 };
 
 struct Method {
   std::string_view name;
-  // Serves one call to its end. It runs on a thread of its own, and may block.
+  Action action;
+  // What the call is refused with if the server has no room for it. OK for one that is too short to count.
+  absl::StatusCode when_full;
   absl::Status (*serve)(const Service& service, IncomingCall& call);
 };
 
 std::span<const Method> ServiceMethods();
+
+// Serves one call to its end, if its token allows that. It runs on a thread of its own, and may block.
+absl::Status ServeCall(const Service& service, const Method& method, IncomingCall& call);
 
 }  // namespace replayring

@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <system_error>
 
+#include "core/files.h"
 #include "core/log.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -69,23 +70,20 @@ absl::StatusOr<FileDescriptor> ListenAt(const std::string& path, mode_t mode) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<ShmEndpoint>> ShmEndpoint::Start(std::shared_ptr<Database> database,
-                                                                const ServerOptions& options) {
+absl::StatusOr<std::unique_ptr<ShmEndpoint>> ShmEndpoint::Start(Service service, const ServerOptions& options) {
   if (options.shm_access == "none") return nullptr;
   RR_ASSIGN_OR_RETURN(const mode_t mode, SocketMode(options.shm_access));
   if (!options.shm_socket) SweepSockets();
-  std::string path = options.shm_socket.value_or(NewSocketPath());
-  std::error_code unused;  // The empty path that comes with it is refused below.
-  if (!path.empty()) path = std::filesystem::absolute(path, unused);
+  RR_ASSIGN_OR_RETURN(const std::string path, UserPath("shm_socket", options.shm_socket.value_or(NewSocketPath())));
   absl::StatusOr<FileDescriptor> listener = ListenAt(path, mode);
-  if (listener.ok()) return std::make_unique<ShmEndpoint>(std::move(database), *std::move(listener), path);
+  if (listener.ok()) return std::make_unique<ShmEndpoint>(std::move(service), *std::move(listener), path);
   if (options.shm_socket) return Within("shm_socket", listener.status());
   LogWarning(Message(listener.status()) + "; learners on this host will use gRPC, unless you set shm_socket");
   return nullptr;
 }
 
-ShmEndpoint::ShmEndpoint(std::shared_ptr<Database> database, FileDescriptor listener, std::string path)
-    : database_(std::move(database)),
+ShmEndpoint::ShmEndpoint(Service service, FileDescriptor listener, std::string path)
+    : service_(std::move(service)),
       listener_(std::move(listener)),
       path_(std::move(path)),
       inode_(InodeOf(path_)),
@@ -117,7 +115,7 @@ bool ShmEndpoint::StartServing(FileDescriptor socket) {
   const auto connection = connections_.emplace(connections_.end(), std::move(socket));
   try {
     std::thread([this, connection] {
-      ServeShmConnection(*database_, *connection);
+      ServeShmConnection(service_, *connection);
       const MutexLock lock(mutex_);
       connections_.erase(connection);
       changed_.NotifyAll();

@@ -6,11 +6,11 @@
 #include <thread>
 
 #include "absl/status/statusor.h"
-#include "core/database.h"
 #include "core/file_descriptor.h"
 #include "core/mutex.h"
 #include "proto/shm_socket.h"
 #include "replayring/server.h"
+#include "server/service.h"
 
 namespace replayring {
 
@@ -19,10 +19,9 @@ namespace replayring {
 class ShmEndpoint {
  public:
   // Null if the options turn it off, or if they leave the path open and no socket can be made.
-  static absl::StatusOr<std::unique_ptr<ShmEndpoint>> Start(std::shared_ptr<Database> database,
-                                                            const ServerOptions& options);
+  static absl::StatusOr<std::unique_ptr<ShmEndpoint>> Start(Service service, const ServerOptions& options);
 
-  ShmEndpoint(std::shared_ptr<Database> database, FileDescriptor listener, std::string path);
+  ShmEndpoint(Service service, FileDescriptor listener, std::string path);
   ShmEndpoint(const ShmEndpoint&) = delete;
   ShmEndpoint& operator=(const ShmEndpoint&) = delete;
   ~ShmEndpoint();
@@ -34,7 +33,7 @@ class ShmEndpoint {
   // Returns whether a thread could be started.
   bool StartServing(FileDescriptor socket) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  const std::shared_ptr<Database> database_;
+  const Service service_;
   const FileDescriptor listener_;
   const std::string path_;
   const uint64_t inode_;  // The path may have become another server's by the end.

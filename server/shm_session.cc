@@ -34,11 +34,12 @@ class ShmSession {
     }
     RR_RETURN_IF_ERROR(socket_.Write(response_, file));
     if (const auto store = std::exchange(updated_, nullptr)) store->Settle();
-    return absl::OkStatus();
+    return absl::IsUnauthenticated(status) ? status : absl::OkStatus();
   }
 
  private:
   absl::Status Answer(FileDescriptor& file) try {
+    RR_RETURN_IF_ERROR(database_.keyring().RightsOf(request_.token()).Check(Action::kLearn));
     if (request_.has_update()) return ApplyUpdate(request_.update());
     RR_ASSIGN_OR_RETURN(const BatchData batch, Gather(request_.query()));
     if (batch.on_gpu != nullptr) RR_RETURN_IF_ERROR(DeliverFields(*batch.on_gpu));
@@ -125,11 +126,13 @@ class ShmSession {
 
 }  // namespace
 
-void ServeShmConnection(Database& database, ShmSocket& socket) try {
+void ServeShmConnection(const Service& service, ShmSocket& socket) try {
+  const absl::StatusOr<Admission::Ticket> ticket = service.admission->Enter();
   v1::ShmHello hello;
-  hello.set_run_id(database.run_id());
-  ShmSession session(database, socket);
-  for (absl::Status status = socket.Write(hello); status.ok();) status = session.AnswerNext();
+  hello.set_run_id(service.database->run_id());
+  hello.set_refusal(Message(ticket.status()));
+  ShmSession session(*service.database, socket);
+  for (absl::Status status = socket.Write(hello); status.ok() && ticket.ok();) status = session.AnswerNext();
 } catch (const std::bad_alloc&) {
   socket.Shutdown();  // The client connects again.
 }

@@ -1,11 +1,11 @@
 #pragma once
 
-#include "core/database.h"
 #include "proto/shm_socket.h"
+#include "server/service.h"
 
 namespace replayring {
 
 // Answers one connection's requests until it ends.
-void ServeShmConnection(Database& database, ShmSocket& socket);
+void ServeShmConnection(const Service& service, ShmSocket& socket);
 
 }  // namespace replayring

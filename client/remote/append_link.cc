@@ -68,6 +68,13 @@ absl::Status AppendLink::Check(const Steps& outline, Wait& wait) const {
   return channel_->Persist(wait, [&] { return channel_->Unary("CheckAppend", request, response, wait); });
 }
 
+template <typename Response>
+std::optional<AppendLink::Restart> AppendLink::NoteRun(const Response& response) {
+  const uint64_t last_run = std::exchange(run_id_, response.run_id());
+  if (last_run == run_id_) return std::nullopt;
+  return Restart{response.restored().steps(), response.restored().run_id() == last_run};
+}
+
 absl::StatusOr<AppendLink::Resumed> AppendLink::Resume(Wait& wait) {
   stream_.reset();
   v1::OpenWriterRequest request = OpenRequest(table_.name, {.writer_id = writer_id_, .envs = envs_});
@@ -86,24 +93,23 @@ absl::StatusOr<AppendLink::Resumed> AppendLink::Resume(Wait& wait) {
                               DescribeDifference(table, table_));
   }
   lease_timeout_ = response.lease_timeout_seconds();
-  const bool restarted = std::exchange(run_id_, response.run_id()) != response.run_id();
-  return Resumed{restarted, response.sequence()};
+  return Resumed{NoteRun(response), response.sequence()};
 }
 
-bool AppendLink::Release(double seconds) {
+std::optional<AppendLink::Restart> AppendLink::Release(double seconds) {
   stream_.reset();
   v1::CloseWriterRequest request;
   request.set_table(table_.name);
   request.set_writer_id(writer_id_);
-  const auto release = [channel = channel_, request](double patience) -> absl::StatusOr<uint64_t> {
+  const auto release = [channel = channel_, request](double patience) -> absl::StatusOr<v1::CloseWriterResponse> {
     v1::CloseWriterResponse response;
     Wait wait(patience);
     RR_RETURN_IF_ERROR(channel->Persist(wait, [&] { return channel->Unary("CloseWriter", request, response, wait); }));
-    return response.run_id();
+    return response;
   };
-  const absl::StatusOr<uint64_t> run_id = release(seconds);
-  if (!run_id.ok()) std::thread(release, lease_timeout_).detach();
-  return run_id.ok() && *run_id != run_id_;
+  if (const auto response = release(seconds); response.ok()) return NoteRun(*response);
+  std::thread(release, lease_timeout_).detach();
+  return std::nullopt;
 }
 
 }  // namespace replayring

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,9 +17,15 @@ namespace replayring {
 // Used by one thread at a time. Each method makes one attempt, unless it says otherwise.
 class AppendLink {
  public:
+  // The server is another run, which has this much of the writer.
+  struct Restart {
+    int64_t steps;
+    bool from_last_run;  // They may include appends that were never acknowledged.
+  };
+
   struct Resumed {
-    bool restarted;     // The server is another run, with a new lease and none of the writer's steps.
-    uint64_t sequence;  // Of the last append that it has.
+    std::optional<Restart> restart;  // The lease is then a new one.
+    uint64_t sequence;               // Of the lease's last append.
   };
 
   // Takes the lease, riding out a lost server.
@@ -42,11 +49,15 @@ class AppendLink {
   absl::StatusOr<Resumed> Resume(Wait& wait);
   // Ends the lease, and returns whether the server turned out to have restarted. If that takes longer than
   // `seconds`, a thread of its own keeps trying until the lease would have expired anyway.
-  bool Release(double seconds);
+  std::optional<Restart> Release(double seconds);
 
  private:
   AppendLink(std::shared_ptr<Channel> channel, uint64_t writer_id)
       : channel_(std::move(channel)), writer_id_(writer_id) {}
+
+  // For an OpenWriterResponse or a CloseWriterResponse.
+  template <typename Response>
+  std::optional<Restart> NoteRun(const Response& response);
 
   const std::shared_ptr<Channel> channel_;
   const uint64_t writer_id_;

@@ -10,6 +10,7 @@ absl::Status Channel::Unary(std::string_view method, const Header& request, Head
   Payload unused;
   RR_RETURN_IF_ERROR(call->WriteLast(request));
   RR_RETURN_IF_ERROR(call->Read(&response, unused));
+  answered_ = true;
   return call->Finish();
 }
 
@@ -22,7 +23,11 @@ absl::Status Channel::Persist(Wait& wait, absl::FunctionRef<absl::Status()> atte
 }
 
 Obstacle Channel::Lost(const absl::Status& status) const {
-  return {fmt::format("cannot reach the server at {} ({})", address(), Message(status)), /*server_lost=*/true};
+  // gRPC reports a refused handshake as it does any broken connection.
+  const char* const hint = answered_ ? ""
+                           : tls()   ? "; if it is running, check that it uses TLS, and the certificates of both ends"
+                                     : "; if it is running and uses TLS, give tls or tls_ca";
+  return {fmt::format("cannot reach the server at {} ({}){}", address(), Message(status), hint), /*server_lost=*/true};
 }
 
 absl::Status ServerError(int code, const std::string& message, const std::string& address) {
@@ -38,6 +43,8 @@ absl::Status ServerError(int code, const std::string& message, const std::string
     case kPermissionDenied:
     case kDataLoss:
       return {kind, IsPrintable(message) ? message : Quote(message)};
+    case kUnauthenticated:
+      return ServerError(static_cast<int>(kPermissionDenied), message, address);
     case kUnimplemented:
       return FailedPrecondition("{} is not a replayring server, or is too old for this call", address);
     default:  // gRPC reports a broken connection by several codes.

@@ -1,6 +1,7 @@
 // Blocking calls to one server, with gRPC's headers kept out of sight.
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -9,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "core/wait.h"
 #include "proto/message_stream.h"
+#include "replayring/client.h"
 
 namespace replayring {
 
@@ -31,10 +33,13 @@ class OutgoingCall : public MessageStream {
 // Thread-safe. It connects, and connects again, whenever a call needs it to.
 class Channel {
  public:
-  static absl::StatusOr<std::shared_ptr<Channel>> Open(std::string_view address);
+  static absl::StatusOr<std::shared_ptr<Channel>> Open(std::string_view address, const ClientOptions& options);
 
   virtual ~Channel() = default;
   virtual const std::string& address() const = 0;
+  // Or empty.
+  virtual const std::string& token() const = 0;
+  virtual bool tls() const = 0;
 
   // `method` is one of ReplayService's, or a whole path that starts with "/".
   virtual std::unique_ptr<OutgoingCall> Start(std::string_view method, Wait& wait) = 0;
@@ -45,6 +50,9 @@ class Channel {
   absl::Status Persist(Wait& wait, absl::FunctionRef<absl::Status()> attempt) const;
   // What to tell a caller about an attempt that was Unavailable.
   Obstacle Lost(const absl::Status& status) const;
+
+ private:
+  std::atomic<bool> answered_ = false;  // Ever.
 };
 
 // A status that the server at `address` sent, or that gRPC made up for it, as a caller is to see it.

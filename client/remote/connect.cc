@@ -11,7 +11,7 @@ absl::StatusOr<Client> Connect(std::string_view address, const ClientOptions& op
     return InvalidArgument(R"(transport must be "auto", "grpc" or "shm", got {})", Quote(options.transport));
   }
   RR_ASSIGN_OR_RETURN(Wait wait, MakeWait(options, {}));
-  RR_ASSIGN_OR_RETURN(std::shared_ptr<Channel> channel, Channel::Open(address));
+  RR_ASSIGN_OR_RETURN(std::shared_ptr<Channel> channel, Channel::Open(address, options));
   if (options.transport == "grpc") {
     auto transport = std::make_shared<GrpcTransport>(std::move(channel));
     RR_RETURN_IF_ERROR(transport->Tables(wait).status());

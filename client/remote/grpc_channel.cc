@@ -4,18 +4,22 @@
 #include <grpcpp/security/credentials.h>
 
 #include "client/remote/channel.h"
+#include "core/access.h"
 #include "core/status.h"
 #include "proto/grpc_frame.h"
 #include "proto/grpc_runtime.h"
+#include "proto/tls.h"
 
 namespace replayring {
 namespace {
 
 class GrpcCall final : public OutgoingCall {
  public:
-  GrpcCall(std::shared_ptr<grpc::Channel> channel, std::string address, const std::string& path, Wait& wait)
+  GrpcCall(std::shared_ptr<grpc::Channel> channel, std::string address, const std::string& token,
+           const std::string& path, Wait& wait)
       : channel_(std::move(channel)), address_(std::move(address)) {
     Bind(wait);
+    if (!token.empty()) context_.AddMetadata("authorization", "Bearer " + token);
     context_.set_initial_metadata_corked(true);  // The call's headers travel with its first message.
     stream_ = grpc::GenericStub(channel_).PrepareCall(&context_, path, &queue_);
     stream_->StartCall(nullptr);
@@ -118,7 +122,10 @@ class GrpcCall final : public OutgoingCall {
 
 class GrpcChannel final : public Channel {
  public:
-  explicit GrpcChannel(std::string address) : address_(std::move(address)) {
+  GrpcChannel(std::string address, std::string token, const ClientOptions& options, const TlsFiles& files)
+      : address_(std::move(address)),
+        token_(std::move(token)),
+        tls_(options.tls || options.tls_ca || options.tls_cert || options.tls_server_name) {
     grpc::ChannelArguments arguments;
     arguments.SetMaxReceiveMessageSize(-1);
     arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);  // gRPC would send even loopback traffic to $http_proxy.
@@ -127,32 +134,44 @@ class GrpcChannel final : public Channel {
     arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
     arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
     arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);  // A restarted server may have moved.
-    arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMs);
-    arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kKeepaliveTimeoutMs);
+    arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, kClientKeepaliveTimeoutMs);  // What one attempt may take.
+    arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kClientKeepaliveMs);
+    arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kClientKeepaliveTimeoutMs);
+    arguments.SetInt(kPingTimeoutArgument, kClientKeepaliveTimeoutMs);
     arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-    channel_ = grpc::CreateCustomChannel("dns:///" + address_, grpc::InsecureChannelCredentials(), arguments);
+    if (options.tls_server_name) arguments.SetSslTargetNameOverride(*options.tls_server_name);
+    const auto credentials =
+        tls_ ? grpc::SslCredentials({files.ca, files.key, files.cert}) : grpc::InsecureChannelCredentials();
+    channel_ = grpc::CreateCustomChannel("dns:///" + address_, credentials, arguments);
   }
 
   const std::string& address() const override { return address_; }
+  const std::string& token() const override { return token_; }
+  bool tls() const override { return tls_; }
 
   std::unique_ptr<OutgoingCall> Start(std::string_view method, Wait& wait) override {
     const std::string path =
         method.starts_with('/') ? std::string(method) : fmt::format("/{}/{}", kServiceName, method);
-    return std::make_unique<GrpcCall>(channel_, address_, path, wait);
+    return std::make_unique<GrpcCall>(channel_, address_, token_, path, wait);
   }
 
  private:
   const std::string address_;
+  const std::string token_;
+  const bool tls_;
   std::shared_ptr<grpc::Channel> channel_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<Channel>> Channel::Open(std::string_view address) {
+absl::StatusOr<std::shared_ptr<Channel>> Channel::Open(std::string_view address, const ClientOptions& options) {
   RR_ASSIGN_OR_RETURN(const HostPort parsed, ParseHostPort(address));
   if (parsed.port == 0) return InvalidArgument("cannot connect to port 0; use the address that the server reports");
+  RR_ASSIGN_OR_RETURN(std::string token, FindToken(options.token, options.token_file));
+  RR_ASSIGN_OR_RETURN(const TlsFiles files,
+                      TlsFiles::Load(options.tls_cert, options.tls_key, "tls_ca", options.tls_ca));
   RR_RETURN_IF_ERROR(StartGrpc());
-  return std::make_shared<GrpcChannel>(parsed.ToString());
+  return std::make_shared<GrpcChannel>(parsed.ToString(), std::move(token), options, files);
 }
 
 }  // namespace replayring

@@ -15,15 +15,20 @@ Request RequestOn(std::string_view table) {
   return request;
 }
 
-// Reads past the notices to the answer, and collects its payload.
+// Reads past the notices to the answer, and returns the start of its payload.
 template <typename Response>
-absl::StatusOr<WholePayload> ReadAnswer(OutgoingCall& call, Response& response, BufferPool& pool) {
+absl::StatusOr<Payload> SkipNotices(OutgoingCall& call, Response& response) {
   for (Payload first;;) {
     RR_RETURN_IF_ERROR(call.Read(&response, first));
-    if (response.waiting().empty())
-      return ReadRemainder(call, std::move(first), response.payload_size(), pool.allocator());
+    if (response.waiting().empty()) return first;
     call.NoteWaiting(response.waiting());
   }
+}
+
+template <typename Response>
+absl::StatusOr<WholePayload> ReadAnswer(OutgoingCall& call, Response& response, BufferPool& pool) {
+  RR_ASSIGN_OR_RETURN(Payload first, SkipNotices(call, response));
+  return ReadRemainder(call, std::move(first), response.payload_size(), pool.allocator());
 }
 
 }  // namespace
@@ -155,6 +160,19 @@ absl::StatusOr<WeightSet> GrpcTransport::Fetch(std::string_view name, int64_t ne
     return call->Finish();
   }));
   return weights;
+}
+
+absl::StatusOr<std::string> GrpcTransport::Checkpoint(Wait& wait) {
+  v1::CheckpointRequest request;
+  v1::CheckpointResponse response;
+  RR_RETURN_IF_ERROR(channel_->Persist(wait, [&] {
+    const std::unique_ptr<OutgoingCall> call = channel_->Start("Checkpoint", wait);
+    request.set_timeout_seconds(wait.remaining_seconds());
+    RR_RETURN_IF_ERROR(call->WriteLast(request));
+    RR_RETURN_IF_ERROR(SkipNotices(*call, response).status());
+    return call->Finish();
+  }));
+  return response.path();
 }
 
 }  // namespace replayring

@@ -32,6 +32,7 @@ class GrpcTransport : public Transport {
   absl::Status Update(const SliceUpdate& update, Wait& wait) final;
   absl::StatusOr<int64_t> Publish(std::string_view name, const Arrays& arrays, Wait& wait) override;
   absl::StatusOr<WeightSet> Fetch(std::string_view name, int64_t newer_than, Wait& wait) override;
+  absl::StatusOr<std::string> Checkpoint(Wait& wait) override;
 
  protected:
   virtual absl::Status SendUpdate(v1::UpdateRequest& request, const Payload& payload, Wait& wait);

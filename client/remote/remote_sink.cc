@@ -83,7 +83,7 @@ bool RemoteSink::HasRoom(int64_t rows, int64_t bytes) const {
 
 absl::Status RemoteSink::Flush(Wait& wait) {
   const MutexLock lock(mutex_);
-  if (chunks_.empty() && rows_acknowledged_ > rows_before_run_) {
+  if (chunks_.empty() && rows_stored_ > 0) {
     // Only the server can say that the steps it acknowledged are still there.
     heartbeat_wanted_ = true;
     work_.NotifyAll();
@@ -102,10 +102,10 @@ absl::Status RemoteSink::Close(Wait& wait) {
     status = AwaitAcknowledged(wait);
   }
   StopSender();
-  const bool restarted = link_->Release(status.ok() ? kReleaseSeconds : 0);
+  const std::optional<AppendLink::Restart> restart = link_->Release(status.ok() ? kReleaseSeconds : 0);
 
   const MutexLock lock(mutex_);
-  if (restarted) NoteRestart();
+  if (restart) NoteRestart(*restart);
   if (!status.ok()) {
     status = WithUnsent(status);
   } else if (rows_lost_ > 0 || !chunks_.empty()) {
@@ -244,25 +244,30 @@ absl::Status RemoteSink::Recover(absl::Status cause, Wait& wait) {
     return absl::OkStatus();
   }));
   // A refusal stands, unless it came from a new run that didn't know the writer yet.
-  if (!absl::IsUnavailable(cause) && !resumed.restarted) return cause;
+  if (!absl::IsUnavailable(cause) && !resumed.restart) return cause;
 
   const MutexLock lock(mutex_);
-  if (resumed.restarted) NoteRestart();
+  if (resumed.restart) NoteRestart(*resumed.restart);
   Acknowledge(resumed.sequence);
   return absl::OkStatus();
 }
 
-void RemoteSink::NoteRestart() {
-  rows_lost_ += rows_acknowledged_ - std::exchange(rows_before_run_, rows_acknowledged_);
+void RemoteSink::DropOldestChunk() {
+  rows_acknowledged_ += chunks_.front().steps.rows;
+  rows_stored_ += chunks_.front().steps.rows;
+  buffered_bytes_ -= chunks_.front().bytes;
+  chunks_.pop_front();
+  --sealed_;
+}
+
+void RemoteSink::NoteRestart(const AppendLink::Restart& restart) {
+  while (restart.from_last_run && sealed_ > 0 && rows_stored_ < restart.steps) DropOldestChunk();
+  rows_lost_ += std::max<int64_t>(0, std::exchange(rows_stored_, restart.steps) - restart.steps);
   acknowledged_ = 0;
 }
 
 void RemoteSink::Acknowledge(uint64_t sequence) {
-  for (; acknowledged_ < sequence && sealed_ > 0; ++acknowledged_, --sealed_) {
-    rows_acknowledged_ += chunks_.front().steps.rows;
-    buffered_bytes_ -= chunks_.front().bytes;
-    chunks_.pop_front();
-  }
+  for (; acknowledged_ < sequence && sealed_ > 0; ++acknowledged_) DropOldestChunk();
   ++answers_;
   held_.clear();
   lost_since_.reset();

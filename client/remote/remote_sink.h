@@ -54,7 +54,8 @@ class RemoteSink final : public StepSink {
   absl::Status Pump(Wait& wait);
   Task NextTask(size_t in_flight, Clock::time_point heartbeat_due) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status Recover(absl::Status cause, Wait& wait);
-  void NoteRestart() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void DropOldestChunk() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void NoteRestart(const AppendLink::Restart& restart) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Acknowledge(uint64_t sequence) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const std::unique_ptr<AppendLink> link_;  // The sender's, until it has stopped.
@@ -77,8 +78,8 @@ class RemoteSink final : public StepSink {
   int64_t buffered_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
   int64_t rows_taken_ ABSL_GUARDED_BY(mutex_) = 0;
   int64_t rows_acknowledged_ ABSL_GUARDED_BY(mutex_) = 0;
-  int64_t rows_before_run_ ABSL_GUARDED_BY(mutex_) = 0;  // Acknowledged by earlier runs of the server.
-  int64_t rows_lost_ ABSL_GUARDED_BY(mutex_) = 0;        // In restarts, and not yet reported.
+  int64_t rows_stored_ ABSL_GUARDED_BY(mutex_) = 0;  // Acknowledged, and not lost since.
+  int64_t rows_lost_ ABSL_GUARDED_BY(mutex_) = 0;    // In restarts, and not yet reported.
   std::optional<Clock::time_point> lost_since_ ABSL_GUARDED_BY(mutex_);
   Obstacle lost_ ABSL_GUARDED_BY(mutex_);
   std::string held_ ABSL_GUARDED_BY(mutex_);      // Why the server holds the oldest chunk back, if it has said.

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "client/remote/channel.h"
 #include "core/gpu/gpu.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -11,18 +10,19 @@
 
 namespace replayring {
 
-ShmLink::ShmLink(FileDescriptor socket, std::string address)
-    : address_(std::move(address)), socket_(std::move(socket), [this] { return OnTick(); }) {}
+ShmLink::ShmLink(FileDescriptor socket, const Channel& channel)
+    : address_(channel.address()), token_(channel.token()), socket_(std::move(socket), [this] { return OnTick(); }) {}
 
-absl::StatusOr<std::unique_ptr<ShmLink>> ShmLink::Open(const v1::GetServerResponse& server, std::string address,
+absl::StatusOr<std::unique_ptr<ShmLink>> ShmLink::Open(const v1::GetServerResponse& server, const Channel& channel,
                                                        Wait& wait) {
   RR_ASSIGN_OR_RETURN(FileDescriptor socket, ConnectUnix(server.shm_socket()));
-  std::unique_ptr<ShmLink> link(new ShmLink(std::move(socket), std::move(address)));
+  std::unique_ptr<ShmLink> link(new ShmLink(std::move(socket), channel));
   link->Bind(wait);
   v1::ShmHello hello;
   RR_RETURN_IF_ERROR(link->socket_.Read(hello));
   if (hello.run_id() != server.run_id()) return NotFound("{} is another server's here", Quote(server.shm_socket()));
-  return link;
+  if (hello.refusal().empty()) return link;
+  return ServerError(static_cast<int>(absl::StatusCode::kResourceExhausted), hello.refusal(), channel.address());
 }
 
 void ShmLink::Bind(Wait& wait) {
@@ -77,6 +77,7 @@ absl::Status ShmLink::Update(const v1::UpdateRequest& update, const Payload& pay
 
 absl::Status ShmLink::Exchange(absl::FunctionRef<absl::Status()> take_answer) {
   slots_.ListReleased(request_);
+  request_.set_token(token_);
   usable_ = false;
   RR_RETURN_IF_ERROR(socket_.Write(request_));
   RR_RETURN_IF_ERROR(AwaitResponse());

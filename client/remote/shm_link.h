@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "client/remote/channel.h"
 #include "client/remote/mapped_slots.h"
 #include "core/buffer_pool.h"
 #include "core/query.h"
@@ -19,8 +20,8 @@ namespace replayring {
 // Used by one thread at a time. Its batches may die on any thread, and may outlive it.
 class ShmLink {
  public:
-  // `address` names the server in messages. The errors are those of ConnectUnix and of the wait.
-  static absl::StatusOr<std::unique_ptr<ShmLink>> Open(const v1::GetServerResponse& server, std::string address,
+  // The errors are those of ConnectUnix and of the wait.
+  static absl::StatusOr<std::unique_ptr<ShmLink>> Open(const v1::GetServerResponse& server, const Channel& channel,
                                                        Wait& wait);
 
   // A batch that the link may not keep in its slot is copied into `pool`.
@@ -32,13 +33,14 @@ class ShmLink {
   bool lacks_gpu() const { return lacks_gpu_; }
 
  private:
-  ShmLink(FileDescriptor socket, std::string address);
+  ShmLink(FileDescriptor socket, const Channel& channel);
   void Bind(Wait& wait);
   absl::Status OnTick();
   absl::Status Exchange(absl::FunctionRef<absl::Status()> take_answer);
   absl::Status AwaitResponse();
 
   const std::string address_;
+  const std::string token_;
   ShmSocket socket_;
   MappedSlots slots_;
   std::vector<std::string> gpus_;  // The UUIDs of those that it has opened.

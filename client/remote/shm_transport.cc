@@ -15,7 +15,7 @@ absl::StatusOr<std::unique_ptr<ShmLink>> ShmTransport::OpenLink(Wait& wait) {
   RR_RETURN_IF_ERROR(channel().Unary("GetServer", v1::GetServerRequest(), server, wait));
   std::string obstacle = "it has shared memory turned off";
   if (!server.shm_socket().empty()) {
-    absl::StatusOr<std::unique_ptr<ShmLink>> link = ShmLink::Open(server, channel().address(), wait);
+    absl::StatusOr<std::unique_ptr<ShmLink>> link = ShmLink::Open(server, channel(), wait);
     const absl::Status& status = link.status();
     if (!absl::IsNotFound(status) && !absl::IsPermissionDenied(status)) return link;
     // The socket is out of reach only if the same run of the server is still there.

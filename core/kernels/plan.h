@@ -1,6 +1,7 @@
 // The copies between rings and batches, described without reference to episodes, samplers or transports.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -108,6 +109,19 @@ struct AppendPlan {
 
   std::vector<Run> runs;
   std::vector<Copy> copies;
+
+  // For up to `capacity` input rows that become the steps from `step` on: two runs, if they wrap around.
+  void AddRuns(int64_t env, int64_t step, int64_t first_row, int64_t rows, int64_t capacity) {
+    const auto add = [&](int64_t position, int64_t from_row, int64_t count) {
+      if (count == 0) return;
+      runs.push_back({static_cast<int32_t>(env), static_cast<int32_t>(position), static_cast<int32_t>(from_row),
+                      static_cast<int32_t>(count)});
+    };
+    const int64_t position = step % capacity;
+    const int64_t unwrapped = std::min(rows, capacity - position);
+    add(position, first_row, unwrapped);
+    add(0, first_row + unwrapped, rows - unwrapped);
+  }
 };
 
 // Works out next.starts, the rows and the discounts of transitions [begin, end), from the flags alone.

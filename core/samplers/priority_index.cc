@@ -16,7 +16,7 @@ int64_t LeafStride(int64_t capacity) { return (DivideUp(capacity, PriorityTree::
 double WeightOf(double priority, double alpha) {
   // Within these bounds no sum overflows, and no probability rounds to zero.
   constexpr double kMostWeight = 1e140;
-  return priority > 0 ? std::clamp(std::pow(priority, alpha), 1 / kMostWeight, kMostWeight) : 0;
+  return priority > 0 ? std::clamp(alpha == 1 ? priority : std::pow(priority, alpha), 1 / kMostWeight, kMostWeight) : 0;
 }
 
 }  // namespace
@@ -54,7 +54,7 @@ void PriorityIndex::Add(const NewRows& rows) {
   ExpireBelow(rows.env, std::min(first, first_step));
   rings_[rows.env].first = first;
 
-  for (int64_t step = std::max(first_step, extent.oldest); step < extent.head; ++step) {
+  for (int64_t step = std::max(first_step, extent.oldest); step < extent.head && saved_ == nullptr; ++step) {
     double priority = NAN;
     if (rows.priorities != nullptr) {
       std::memcpy(&priority, rows.priorities + (step - first_step) * sizeof(double), sizeof(double));
@@ -70,6 +70,39 @@ void PriorityIndex::Interrupt(int64_t env) {
 
 void PriorityIndex::Clear() {
   for (int64_t env = 0; env < std::ssize(rings_); ++env) ExpireBelow(env, episodes_.rings()[env].head);
+}
+
+void PriorityIndex::SaveRows(int64_t env, int64_t first_step, std::span<double> state) {
+  Fresh();
+  for (int64_t step = first_step; double& weight : state) {
+    weight = step >= rings_[env].first ? std::abs(tree_.leaf(LeafOf(env, step))) : NAN;
+    ++step;
+  }
+}
+
+void PriorityIndex::BeginLoad(const Sampler* saved, int64_t /*dropped*/) {
+  saved_ = saved != nullptr ? &std::get<Prioritized>(saved->kind) : nullptr;
+}
+
+void PriorityIndex::LoadRows(int64_t env, int64_t first_step, std::span<const std::byte> state) {
+  // Under an alpha of 0, all that was kept of a priority is whether it is positive.
+  const double power = saved_->alpha > 0 ? alpha_ / saved_->alpha : 1;
+  for (size_t row = 0; row < state.size() / sizeof(double); ++row) {
+    double weight = 0;
+    std::memcpy(&weight, &state[row * sizeof(double)], sizeof(double));
+    tree_.Set(LeafOf(env, first_step + row), std::isnan(weight) ? -1 : -WeightOf(weight, power));
+  }
+}
+
+void PriorityIndex::StartRing(int64_t env) {
+  const RingExtent& extent = episodes_.rings()[env];
+  rings_[env].first = extent.head;
+  rings_[env].cursor.StartAt(rule_, extent.head, extent.open_start);
+}
+
+void PriorityIndex::EndLoad() {
+  saved_ = nullptr;
+  Fresh();
 }
 
 void PriorityIndex::Activate(int64_t env, int64_t start) {

@@ -32,6 +32,13 @@ class PriorityIndex final : public SamplerIndex {
 
   void Settle() override { Fresh(); }
 
+  // A row's state is its weight, or NaN if that has been forgotten.
+  void SaveRows(int64_t env, int64_t first_step, std::span<double> state) override;
+  void BeginLoad(const Sampler* saved, int64_t dropped) override;
+  void LoadRows(int64_t env, int64_t first_step, std::span<const std::byte> state) override;
+  void StartRing(int64_t env) override;
+  void EndLoad() override;
+
   // For a stored step. The work is put off until Settle(), or until the weights are next needed.
   void SetPriority(int64_t env, int64_t step, double priority) { pending_.push_back({LeafOf(env, step), priority}); }
 
@@ -61,6 +68,7 @@ class PriorityIndex final : public SamplerIndex {
   std::vector<Change> pending_;
   std::vector<Ring> rings_;
   double default_weight_ = 1;
+  const Prioritized* saved_ = nullptr;  // While weights are loaded.
 };
 
 }  // namespace replayring

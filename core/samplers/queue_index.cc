@@ -1,6 +1,7 @@
 #include "core/samplers/queue_index.h"
 
 #include <algorithm>
+#include <cstring>
 #include <unordered_map>
 
 namespace replayring {
@@ -49,11 +50,58 @@ void QueueIndex::Clear() {
 
 void QueueIndex::Push(int64_t env, int64_t start) {
   Ring& ring = rings_[env];
+  const int64_t serial = loading_ ? SavedSerial(env, start) : ++last_serial_;
+  if (serial == 0) return;
   if (start >= episodes_.rings()[env].FirstWithHistory(rule_.history)) {
-    ring.queued.push_back(order_.insert(order_.end(), {env, start}));
+    ring.queued.push_back(order_.insert(order_.end(), {env, start, serial}));
   } else if (start >= ring.cleared_below) {
     ++dropped_;
   }
+}
+
+void QueueIndex::SaveRows(int64_t env, int64_t first_step, std::span<double> state) {
+  std::ranges::fill(state, 0);
+  const auto& queued = rings_[env].queued;
+  auto slice = std::ranges::lower_bound(queued, first_step, {}, [](const auto& each) { return each->start; });
+  for (; slice != queued.end() && (*slice)->start - first_step < std::ssize(state); ++slice) {
+    state[(*slice)->start - first_step] = static_cast<double>((*slice)->serial);
+  }
+}
+
+void QueueIndex::BeginLoad(const Sampler* saved, int64_t dropped) {
+  loading_ = true;
+  dropped_ = dropped;
+  if (saved != nullptr) saved_.resize(rings_.size());
+}
+
+void QueueIndex::LoadRows(int64_t env, int64_t first_step, std::span<const std::byte> state) {
+  for (int64_t row = std::ssize(state) / int64_t{sizeof(double)}; row-- > 0;) {
+    double serial = 0;
+    std::memcpy(&serial, &state[row * sizeof(double)], sizeof(double));
+    if (serial >= 1 && serial < 0x1p62) saved_[env].push_back({env, first_step + row, static_cast<int64_t>(serial)});
+  }
+}
+
+void QueueIndex::StartRing(int64_t env) {
+  const RingExtent& extent = episodes_.rings()[env];
+  rings_[env].cursor.StartAt(rule_, extent.head, extent.open_start);
+}
+
+int64_t QueueIndex::SavedSerial(int64_t env, int64_t start) const {
+  if (saved_.empty()) return start + 1;
+  const auto before = std::ranges::lower_bound(saved_[env], start, std::greater(), &Slice::start);
+  return before != saved_[env].end() ? before->serial : 0;
+}
+
+void QueueIndex::EndLoad() {
+  // A ring's slices must stay in the order of their starts, whatever the file says.
+  for (Ring& ring : rings_) {
+    for (int64_t serial = 0; const auto& slice : ring.queued) slice->serial = serial = std::max(serial, slice->serial);
+  }
+  order_.sort([](const Slice& a, const Slice& b) { return a.serial < b.serial; });
+  for (Slice& slice : order_) slice.serial = ++last_serial_;
+  loading_ = false;
+  saved_ = {};
 }
 
 void QueueIndex::PopOldestOf(int64_t env) {

@@ -25,6 +25,14 @@ class QueueIndex final : public SamplerIndex {
   bool Has(int64_t count) override { return size() >= count; }
   void Select(Random& random, Selection& selection) override;
 
+  // A row's state is the serial number of the queued slice that it starts, or else 0. What is queued of a ring is
+  // always its newest slices, so a queue with other settings can go on from the oldest of them. A new queue gets all.
+  void SaveRows(int64_t env, int64_t first_step, std::span<double> state) override;
+  void BeginLoad(const Sampler* saved, int64_t dropped) override;
+  void LoadRows(int64_t env, int64_t first_step, std::span<const std::byte> state) override;
+  void StartRing(int64_t env) override;
+  void EndLoad() override;
+
   int64_t size() const { return std::ssize(order_); }
   int64_t dropped() const override { return dropped_; }
   bool ever_read() const { return ever_read_; }
@@ -40,6 +48,7 @@ class QueueIndex final : public SamplerIndex {
   struct Slice {
     int64_t env;
     int64_t start;
+    int64_t serial;  // From 1, in the order of the queue.
   };
   struct Ring {
     StartCursor cursor;
@@ -49,6 +58,8 @@ class QueueIndex final : public SamplerIndex {
 
   bool Overwrites(int64_t env, int64_t rows, int64_t start) const;
   void Push(int64_t env, int64_t start);
+  // The place in the queue of a slice that is being loaded, or 0 if it had been handed out.
+  int64_t SavedSerial(int64_t env, int64_t start) const;
   void PopOldestOf(int64_t env);
 
   const StartRule rule_;
@@ -58,6 +69,11 @@ class QueueIndex final : public SamplerIndex {
   std::vector<Ring> rings_;
   int64_t dropped_ = 0;
   bool ever_read_ = false;
+  int64_t last_serial_ = 0;
+
+  // While it is loaded: the slices that each ring had queued, oldest last. Empty for a new queue.
+  bool loading_ = false;
+  std::vector<std::vector<Slice>> saved_;
 };
 
 }  // namespace replayring

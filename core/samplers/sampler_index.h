@@ -45,6 +45,17 @@ class SamplerIndex {
   virtual void Select(Random& random, Selection& selection) = 0;
   // Slices that were overwritten before they could be handed out.
   virtual int64_t dropped() const { return 0; }
+
+  // For a checkpoint: all that it knows of each of some stored rows, as one number.
+  virtual void SaveRows(int64_t env, int64_t first_step, std::span<double> state) = 0;
+
+  // A new index is restored in this order: BeginLoad, LoadRows from the newest to the oldest, for each ring StartRing
+  // and then Add with all of its rows, and EndLoad. `saved` is what it was configured as, and outlives the load. If
+  // it is null, the index is a new one, and there is no LoadRows.
+  virtual void BeginLoad(const Sampler* saved, int64_t dropped) = 0;
+  virtual void LoadRows(int64_t env, int64_t first_step, std::span<const std::byte> state) = 0;
+  virtual void StartRing(int64_t env) = 0;
+  virtual void EndLoad() = 0;
 };
 
 }  // namespace replayring

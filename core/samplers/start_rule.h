@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <span>
 
+#include "core/sizes.h"
 #include "replayring/samplers.h"
 
 namespace replayring {
@@ -27,6 +28,12 @@ struct StartRule {
 // Follows one environment's rows, and passes each start to `emit` once, as it becomes eligible.
 class StartCursor {
  public:
+  // Has a new cursor go on from `step`, in an episode that began at `episode_start`.
+  void StartAt(const StartRule& rule, int64_t step, int64_t episode_start) {
+    const int64_t origin = rule.boundary == Boundary::kCross ? 0 : episode_start;
+    next_ = origin + RoundUp(step - origin, rule.period);
+  }
+
   // `flags` are those of the rows from `first_step` on: zero, but for an episode's last.
   template <typename Emit>
   void FollowRows(const StartRule& rule, int64_t first_step, std::span<const uint8_t> flags, Emit emit) {

@@ -30,6 +30,16 @@ struct ClientOptions {
   Timeout timeout = Timeout::Forever();  // For calls that give none.
   // Asked about twenty times a second on a thread that waits, with no lock held. True ends the call as Cancelled.
   std::function<bool()> interrupted = {};
+
+  // The token, or a file that holds just that. Default: REPLAYRING_TOKEN.
+  std::optional<std::string> token = {};
+  std::optional<std::string> token_file = {};
+  // Any of these turns TLS on. The next three are paths of PEM files.
+  bool tls = false;
+  std::optional<std::string> tls_ca = {};  // Who may vouch for the server. Default: the system's authorities.
+  std::optional<std::string> tls_cert = {};
+  std::optional<std::string> tls_key = {};
+  std::optional<std::string> tls_server_name = {};  // That its certificate must have. Default: the address's host.
 };
 
 // With a named sampler, a length, boundary or n_step that is left out is the sampler's, and one that contradicts it
@@ -171,6 +181,10 @@ class Client {
   absl::StatusOr<int64_t> Publish(std::string_view name, const Arrays& arrays, Timeout timeout = {}) const;
   // Waits for a version above `newer_than`, and returns the caller's own copy of the newest.
   absl::StatusOr<Weights> Fetch(std::string_view name, int64_t newer_than = 0, Timeout timeout = {}) const;
+
+  // Has the server save all that it has stored, and returns the file's path there once it is on the disk. Flush writers
+  // first. The save goes on if the wait runs out.
+  absl::StatusOr<std::string> Checkpoint(Timeout timeout = {}) const;
 
   // Closes this client's writers and streams, and ends the calls that wait in other threads. Returns the first
   // error of a writer. Merely dropping the client leaves its writers and streams working.

@@ -2,12 +2,14 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "replayring/access.h"
 #include "replayring/client.h"
 #include "replayring/table.h"
 
@@ -21,12 +23,36 @@ struct ServerOptions {
   std::optional<int64_t> memory_limit = {};
   std::optional<int64_t> threads = {};  // For one gather or append. Default: the CPUs that the process may use.
   double lease_timeout = 30;            // Seconds of silence after which a remote writer loses its environments.
-  // Needed to listen beyond loopback, where anyone who reaches the port can read, write and delete.
+  // Needed to listen beyond loopback without tokens or tls_client_ca. Anyone who reaches the port can then read, write
+  // and delete.
   bool allow_unauthenticated = false;
   // The Unix socket through which learners on this host get shared memory. Default: a new name in /tmp.
   std::optional<std::string> shm_socket = {};
   // Who may use that socket: the server's "user", its "group" too, "all", or "none" for no socket.
   std::string shm_access = "user";
+
+  // The server starts from this folder's newest whole checkpoint, and saves there: on request, on a timer, and when it
+  // stops.
+  std::optional<std::string> checkpoint_dir = {};
+  double checkpoint_interval = 600;  // Seconds, or 0 for no timer.
+  int64_t checkpoint_keep = 3;
+
+  // If there is any token, every request needs one. They come from here, from the file's lines of `ROLE: TOKEN`, and
+  // from REPLAYRING_ACTOR_TOKEN, REPLAYRING_LEARNER_TOKEN and REPLAYRING_ADMIN_TOKEN.
+  std::vector<Token> tokens = {};
+  std::optional<std::string> token_file = {};
+  // Paths of PEM files. With the last, a client needs a certificate from one of its authorities.
+  std::optional<std::string> tls_cert = {};
+  std::optional<std::string> tls_key = {};
+  std::optional<std::string> tls_client_ca = {};
+
+  // Streams and shared-memory connections. A writer has one, and a learner a few.
+  int64_t max_connections = 16384;
+  // Bytes for batches and appends in transit. Default: the memory that the tables leave.
+  std::optional<int64_t> transit_limit = {};
+
+  // Asked often while Start() restores. True ends it as Cancelled.
+  std::function<bool()> interrupted = {};
 };
 
 namespace internal {
@@ -44,12 +70,16 @@ class Server {
 
   // "HOST:PORT", with the port that was really bound.
   const std::string& address() const;
-  // A client on the local transport: no sockets, and no copy after the gather.
+  // A client on the local transport: no sockets, and no copy after the gather. It may do anything, unless it is
+  // given a token.
   absl::StatusOr<Client> client(const ClientOptions& options = {}) const {
     return internal::ConnectLocal(database(), options);
   }
 
-  // Fails the requests that wait and frees the tables. Batches already delivered stay valid.
+  // Fails the requests that wait, saves if there is a checkpoint_dir, and frees the tables. Batches already delivered
+  // stay valid. The error is that of the save. Later calls do nothing.
+  absl::Status Shutdown();
+  // The same, and logs an error.
   void Stop();
 
  private:

@@ -25,6 +25,7 @@ class Default(enum.Enum):
 DEFAULT: Final = Default.TIMEOUT
 
 TimeoutArgument: TypeAlias = float | Default | None
+PathArgument: TypeAlias = str | os.PathLike[str] | None
 
 
 def as_int(name: str, value: Any, lowest: int = -(2**63), highest: int = 2**63 - 1) -> int:
@@ -68,8 +69,15 @@ def as_text(name: str, value: Any) -> str:
     return value
 
 
-def as_path(name: str, value: Any) -> str:
-    return as_text(name, os.fspath(value) if isinstance(value, os.PathLike) else value)
+def as_path(name: str, value: Any) -> str | None:
+    return None if value is None else as_text(name, os.fspath(value) if isinstance(value, os.PathLike) else value)
+
+
+def as_token(value: Any) -> str:
+    """No message shows it."""
+    if not isinstance(value, str) or not value.isascii():
+        raise InvalidArgument("a token must be a string of ASCII characters")
+    return value
 
 
 def as_seconds(timeout: float | None) -> float:

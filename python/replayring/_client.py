@@ -1,23 +1,27 @@
 """The entry point for actors and learners."""
 
+import os
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NoReturn, Self
 
 from replayring import _core, _ids
 from replayring._arguments import (
     DEFAULT,
+    PathArgument,
     TimeoutArgument,
     as_bool,
     as_field_names,
     as_float,
     as_int,
     as_optional_int,
+    as_path,
     as_sampler,
     as_seconds,
     as_seed,
     as_stacks,
     as_text,
     as_timeout,
+    as_token,
 )
 from replayring._batch import Batch, Transitions, Weights
 from replayring._errors import InvalidArgument
@@ -309,6 +313,13 @@ class Client:
             *self._client.fetch(as_text("name", name), as_int("newer_than", newer_than), as_timeout(timeout))
         )
 
+    def checkpoint(self, *, timeout: TimeoutArgument = DEFAULT) -> str:
+        """Has the server save all that it has stored, and returns the file's path there once it is on the disk.
+
+        Flush writers first. Appends and samples go on meanwhile, and so does the save if the wait runs out.
+        """
+        return os.fsdecode(self._client.checkpoint(as_timeout(timeout)))
+
     def close(self, *, timeout: TimeoutArgument = DEFAULT) -> None:
         """Closes this client's writers and streams, and ends the calls that wait in other threads."""
         self._client.close(as_timeout(timeout))
@@ -324,12 +335,40 @@ class Client:
 
 
 def connect(
-    address: str, *, transport: Literal["auto", "grpc", "shm"] = "auto", timeout: float | None = None
+    address: str,
+    *,
+    transport: Literal["auto", "grpc", "shm"] = "auto",
+    timeout: float | None = None,
+    token: str | None = None,
+    token_file: PathArgument = None,
+    tls: bool = False,
+    tls_ca: PathArgument = None,
+    tls_cert: PathArgument = None,
+    tls_key: PathArgument = None,
+    tls_server_name: str | None = None,
 ) -> Client:
     """Connects to the server at "HOST:PORT", waiting for it if it isn't there yet.
 
-    With "shm", batches arrive in shared memory, and a server that cannot share any is `FailedPrecondition`. "auto"
-    takes shared memory where it works, and otherwise gRPC. `timeout` is for this call, and for each call of the
-    client that gives none.
+    Args:
+        address: The server's.
+        transport: With "shm", batches arrive in shared memory, and a server that cannot share any is
+            `FailedPrecondition`. "auto" takes shared memory where it works, and otherwise gRPC.
+        timeout: For this call, and for each call of the client that gives none.
+        token: For a server that has tokens. Default: REPLAYRING_TOKEN.
+        token_file: Instead, a file that holds just the token.
+        tls: Whether to use TLS. Each of the arguments below implies it.
+        tls_ca: A PEM file of the authorities that may vouch for the server. Default: the system's.
+        tls_cert: One with the client's certificate.
+        tls_key: One with its private key.
+        tls_server_name: That the server's certificate must have. Default: the address's host.
     """
-    return Client(_core.connect(as_text("address", address), as_text("transport", transport), as_seconds(timeout)))
+    options = _core.ClientOptions(as_seconds(timeout))
+    options.transport = as_text("transport", transport)
+    options.token = None if token is None else as_token(token)
+    options.token_file = as_path("token_file", token_file)
+    options.tls = as_bool("tls", tls)
+    options.tls_ca = as_path("tls_ca", tls_ca)
+    options.tls_cert = as_path("tls_cert", tls_cert)
+    options.tls_key = as_path("tls_key", tls_key)
+    options.tls_server_name = None if tls_server_name is None else as_text("tls_server_name", tls_server_name)
+    return Client(_core.connect(as_text("address", address), options))

@@ -22,11 +22,11 @@ class Unavailable(Error, ConnectionError):
 
 
 class ResourceExhausted(Error):
-    """It would not fit in memory."""
+    """It would not fit in memory or on the disk, or is past one of the server's limits."""
 
 
 class PermissionDenied(Error):
-    """The server, or a proxy before it, refused this client."""
+    """The token is missing or wrong, or its roles don't allow the call."""
 
 
 class FailedPrecondition(Error):
@@ -34,7 +34,7 @@ class FailedPrecondition(Error):
 
 
 class DataLoss(Error):
-    """Steps that the server had acknowledged are gone."""
+    """Steps that the server had acknowledged are gone, or every checkpoint is damaged."""
 
 
 _BY_CODE: dict[str, type[Exception]] = {

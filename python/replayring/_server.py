@@ -1,14 +1,32 @@
 """A server inside the caller's process."""
 
-import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Literal, Self
 
 from replayring import _core
-from replayring._arguments import as_bool, as_float, as_int, as_path, as_seconds, as_text
+from replayring._arguments import (
+    PathArgument,
+    as_bool,
+    as_float,
+    as_int,
+    as_optional_int,
+    as_path,
+    as_seconds,
+    as_text,
+    as_token,
+)
 from replayring._client import Client
 from replayring._errors import InvalidArgument
 from replayring._table import Table, to_core
+
+
+def _add_tokens(options: _core.ServerOptions, tokens: Mapping[str, str | Iterable[str]]) -> None:
+    if not isinstance(tokens, Mapping) or not tokens:
+        raise InvalidArgument('tokens must map "actor", "learner" or "admin" to tokens, or be None')
+    for role, given in tokens.items():
+        secrets = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        for secret in secrets or [""]:  # An empty list must not leave the server open.
+            options.add_token(as_token(role), as_token(secret))
 
 
 class Server:
@@ -21,10 +39,23 @@ class Server:
             machine's memory.
         threads: For one gather or append. Default: the CPUs that the process may use.
         lease_timeout: Seconds of silence after which a remote writer loses its environments.
-        allow_unauthenticated: Needed to listen beyond loopback, where anyone who reaches the port has full access.
+        allow_unauthenticated: Needed to listen beyond loopback without tokens or `tls_client_ca`. Anyone who reaches
+            the port then has full access.
         shm_socket: The Unix socket through which learners on this host get shared memory. Default: a new name in
             /tmp.
         shm_access: Who may use that socket: the server's "user", its "group" too, "all", or "none" for no socket.
+        checkpoint_dir: The server starts from this folder's newest whole checkpoint, and saves there: on request, on
+            a timer, and when it stops. A table that is given wins over the saved one's configuration.
+        checkpoint_interval: Seconds between saves. None or 0 turns the timer off.
+        checkpoint_keep: How many checkpoints to keep.
+        tokens: "actor", "learner" or "admin" to a token, or to several. If there is any, every request needs one.
+            REPLAYRING_ACTOR_TOKEN, REPLAYRING_LEARNER_TOKEN and REPLAYRING_ADMIN_TOKEN add to them.
+        token_file: More of them, in lines of `ROLE: TOKEN`.
+        tls_cert: A PEM file with the server's certificate, for TLS.
+        tls_key: One with its private key.
+        tls_client_ca: One with authorities. A client then needs a certificate from one of them.
+        max_connections: Streams and shared-memory connections. A writer has one, and a learner a few.
+        transit_limit: Bytes for batches and appends in transit. Default: the memory that the tables leave.
     """
 
     def __init__(
@@ -36,33 +67,63 @@ class Server:
         threads: int | None = None,
         lease_timeout: float = 30.0,
         allow_unauthenticated: bool = False,
-        shm_socket: str | os.PathLike[str] | None = None,
+        shm_socket: PathArgument = None,
         shm_access: Literal["user", "group", "all", "none"] = "user",
+        checkpoint_dir: PathArgument = None,
+        checkpoint_interval: float | None = 600.0,
+        checkpoint_keep: int = 3,
+        tokens: Mapping[str, str | Iterable[str]] | None = None,
+        token_file: PathArgument = None,
+        tls_cert: PathArgument = None,
+        tls_key: PathArgument = None,
+        tls_client_ca: PathArgument = None,
+        max_connections: int = 16384,
+        transit_limit: int | None = None,
     ) -> None:
         if not isinstance(tables, Iterable):
             raise InvalidArgument(f"tables must be a list of replayring.Table, got {type(tables).__name__}")
-        self._server = _core.start_server(
-            [to_core(table) for table in tables],
-            as_text("address", address),
-            None if memory_limit is None else as_int("memory_limit", memory_limit),
-            None if threads is None else as_int("threads", threads),
-            as_float("lease_timeout", lease_timeout),
-            as_bool("allow_unauthenticated", allow_unauthenticated),
-            None if shm_socket is None else as_path("shm_socket", shm_socket),
-            as_text("shm_access", shm_access),
+        options = _core.ServerOptions()
+        options.address = as_text("address", address)
+        options.memory_limit = as_optional_int("memory_limit", memory_limit)
+        options.threads = as_optional_int("threads", threads)
+        options.lease_timeout = as_float("lease_timeout", lease_timeout)
+        options.allow_unauthenticated = as_bool("allow_unauthenticated", allow_unauthenticated)
+        options.shm_socket = as_path("shm_socket", shm_socket)
+        options.shm_access = as_text("shm_access", shm_access)
+        options.checkpoint_dir = as_path("checkpoint_dir", checkpoint_dir)
+        options.checkpoint_keep = as_int("checkpoint_keep", checkpoint_keep)
+        options.token_file = as_path("token_file", token_file)
+        options.tls_cert = as_path("tls_cert", tls_cert)
+        options.tls_key = as_path("tls_key", tls_key)
+        options.tls_client_ca = as_path("tls_client_ca", tls_client_ca)
+        options.max_connections = as_int("max_connections", max_connections)
+        options.transit_limit = as_optional_int("transit_limit", transit_limit)
+        options.checkpoint_interval = (
+            0 if checkpoint_interval is None else as_float("checkpoint_interval", checkpoint_interval)
         )
+        if tokens is not None:
+            _add_tokens(options, tokens)
+        self._server = _core.start_server([to_core(table) for table in tables], options)
 
     @property
     def address(self) -> str:
         """The "HOST:PORT" to connect to, with the port that was really bound."""
         return self._server.address()
 
-    def client(self, *, timeout: float | None = None) -> Client:
-        """A client on the local transport: no sockets, and no copy after the gather."""
-        return Client(self._server.client(as_seconds(timeout)), self)
+    def client(self, *, timeout: float | None = None, token: str | None = None) -> Client:
+        """A client on the local transport: no sockets, and no copy after the gather.
+
+        It may do anything, unless it is given a token.
+        """
+        options = _core.ClientOptions(as_seconds(timeout))
+        options.token = None if token is None else as_token(token)
+        return Client(self._server.client(options), self)
 
     def stop(self) -> None:
-        """Fails the requests that wait and frees the tables. Batches already delivered stay valid."""
+        """Fails the requests that wait, saves if there is a `checkpoint_dir`, and frees the tables.
+
+        Batches already delivered stay valid. If the save fails it raises, and the server has stopped all the same.
+        """
         self._server.stop()
 
     def __enter__(self) -> Self:

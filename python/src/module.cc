@@ -7,10 +7,6 @@
 namespace replayring::python {
 namespace {
 
-ClientOptions ToClientOptions(std::string transport, double timeout) {
-  return {.transport = std::move(transport), .timeout = timeout, .interrupted = SignalRaised};
-}
-
 void BindArrays(nb::module_& module) {
   nb::class_<Arrays>(module, "Arrays")
       .def("names",
@@ -61,13 +57,17 @@ void BindClient(nb::module_& module) {
              Weights weights = Blocking([&] { return self.Fetch(name, newer_than, ToTimeout(timeout)); });
              return std::pair(weights.version, std::move(weights.arrays));
            })
+      .def("checkpoint",
+           [](const Client& self, Seconds timeout) {
+             const std::string path = Blocking([&] { return self.Checkpoint(ToTimeout(timeout)); });
+             return nb::bytes(path.data(), path.size());
+           })
       .def("close",
            [](const Client& self, Seconds timeout) { Blocking([&] { return self.Close(ToTimeout(timeout)); }); });
   BindWriting(module, client);
   BindSampling(module, client);
 
-  module.def("connect", [](std::string_view address, std::string transport, double timeout) {
-    const ClientOptions options = ToClientOptions(std::move(transport), timeout);
+  module.def("connect", [](std::string_view address, const ClientOptions& options) {
     return Blocking([&] { return Connect(address, options); });
   });
 }
@@ -75,21 +75,14 @@ void BindClient(nb::module_& module) {
 void BindServer(nb::module_& module) {
   nb::class_<Server>(module, "Server")
       .def("address", &Server::address)
-      .def("client",
-           [](const Server& self, double timeout) { return Check(self.client(ToClientOptions("", timeout))); })
-      .def("stop", [](Server& self) { WithoutGil([&] { self.Stop(); }); });
+      .def("client", [](const Server& self, const ClientOptions& options) { return Check(self.client(options)); })
+      .def("stop", [](Server& self) { Blocking([&] { return self.Shutdown(); }); });
 
-  module.def("start_server",
-             [](const std::vector<TableTuple>& tuples, std::string address, std::optional<int64_t> memory_limit,
-                std::optional<int64_t> threads, double lease_timeout, bool allow_unauthenticated,
-                std::optional<std::string> shm_socket, std::string shm_access) {
-               std::vector<Table> tables;
-               std::ranges::transform(tuples, std::back_inserter(tables), ToTable);
-               const ServerOptions options{std::move(address),   memory_limit,          threads,
-                                           lease_timeout,        allow_unauthenticated, std::move(shm_socket),
-                                           std::move(shm_access)};
-               return Blocking([&] { return Server::Start(tables, options); });
-             });
+  module.def("start_server", [](const std::vector<TableTuple>& tuples, const ServerOptions& options) {
+    std::vector<Table> tables;
+    std::ranges::transform(tuples, std::back_inserter(tables), ToTable);
+    return Blocking([&] { return Server::Start(tables, options); });
+  });
 }
 
 }  // namespace
@@ -113,6 +106,7 @@ NB_MODULE(_core, module) {
     }
   });
   BindArrays(module);
+  BindOptions(module);
   BindClient(module);
   BindServer(module);
 }

@@ -1,0 +1,67 @@
+// A checkpoint file as a sequence of checksummed records. docs/checkpoint-format.md describes it.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "absl/status/statusor.h"
+#include "core/buffer_pool.h"
+#include "core/checkpoint/bytes.h"
+#include "core/file_descriptor.h"
+
+namespace replayring {
+
+inline constexpr uint32_t kCheckpointVersion = 1;
+
+enum class RecordKind : uint8_t { kWeights = 1, kTable, kRows, kEnd };
+
+class RecordWriter {
+ public:
+  // The file is empty, and outlives the writer.
+  explicit RecordWriter(const FileDescriptor& file) : file_(file) {}
+
+  absl::Status Write(RecordKind kind, std::span<const Bytes> parts);
+  // Writes the last record, and returns once all is on the disk.
+  absl::Status Finish();
+
+  int64_t position() const { return position_; }
+
+ private:
+  absl::Status Append(Bytes bytes);
+  absl::Status WriteBehind();
+
+  const FileDescriptor& file_;
+  int64_t position_ = 0;
+  int64_t flushing_ = 0;  // What comes before it has been handed to the disk.
+  int64_t flushed_ = 0;
+  uint64_t chain_ = 0;
+};
+
+struct Record {
+  RecordKind kind;
+  Buffer memory;
+  Bytes body;
+};
+
+// Damage of any kind is DataLoss. A later version of the format is FailedPrecondition.
+class RecordReader {
+ public:
+  explicit RecordReader(const FileDescriptor& file);
+
+  // kEnd comes only at the end of the file.
+  absl::StatusOr<Record> Next(BufferPool& pool);
+
+  int64_t position() const { return position_; }
+  int64_t size() const { return size_; }
+
+ private:
+  absl::Status ReadStart();
+  absl::Status Read(void* to, int64_t bytes);
+
+  const FileDescriptor& file_;
+  const int64_t size_;
+  int64_t position_ = 0;
+  uint64_t chain_ = 0;
+};
+
+}  // namespace replayring

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+
+namespace replayring {
+
+// The contents of one end's PEM files. Each is empty if its file is not given.
+struct TlsFiles {
+  using Path = std::optional<std::string>;
+
+  // `ca_setting` is what this end calls the file of the authorities that it trusts.
+  static absl::StatusOr<TlsFiles> Load(const Path& cert, const Path& key, const char* ca_setting, const Path& ca);
+
+  std::string cert;
+  std::string key;
+  std::string ca;
+};
+
+}  // namespace replayring
