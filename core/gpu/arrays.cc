@@ -34,6 +34,13 @@ int32_t WidenUnits(const Array& from, const Array& to, Axes& axes) {
   return width;
 }
 
+absl::Status FollowOwnStream(Gpu& gpu, const Array& array, GpuStream stream) {
+  const GpuStream own = array.stream().value_or(stream);
+  if (own == stream) return absl::OkStatus();
+  RR_ASSIGN_OR_RETURN(const Event complete, gpu.Record(own));
+  return gpu.Follow(stream, complete);
+}
+
 // With `picks`, index i of the first axis of `to` gets index picks[i] of `from`.
 absl::Status LaunchConvert(Gpu& gpu, const Array& from, const Array& to, const Array* picks, GpuStream stream) {
   RR_RETURN_IF_ERROR(CheckAligned(from));
@@ -61,6 +68,7 @@ absl::Status LaunchConvert(Gpu& gpu, const Array& from, const Array& to, const A
       gpu.Launch(stream, cuda::Kernel::kConvert, DivideUp(arguments.units, cuda::kUnitsPerBlock), &arguments));
   RR_ASSIGN_OR_RETURN(const Event done, gpu.Record(stream));
   if (GpuBlock* block = GpuBlock::Of(to)) block->set_ready(done);
+  if (picks != nullptr) RR_RETURN_IF_ERROR(EndUse(gpu, *picks, done));
   return EndUse(gpu, from, done);
 }
 
@@ -69,21 +77,20 @@ absl::Status LaunchConvert(Gpu& gpu, const Array& from, const Array& to, const A
 absl::StatusOr<Array> Array::UseOn(GpuStream stream) const {
   if (!gpu()) return *this;
   RR_ASSIGN_OR_RETURN(Gpu* const device, GpuOf(*this));
-  RR_RETURN_IF_ERROR(BeginUse(*device, *this, stream));
+  if (block_ != nullptr) RR_RETURN_IF_ERROR(block_->UseOn(stream));
+  RR_RETURN_IF_ERROR(FollowOwnStream(*device, *this, stream));
   Array handed = *this;
   handed.stream_ = stream;
   return handed;
 }
 
 absl::Status BeginUse(Gpu& gpu, const Array& array, GpuStream stream) {
-  if (GpuBlock* block = GpuBlock::Of(array)) RR_RETURN_IF_ERROR(block->UseOn(stream));
-  const GpuStream own = array.stream().value_or(stream);
-  if (own == stream) return absl::OkStatus();
-  RR_ASSIGN_OR_RETURN(const Event complete, gpu.Record(own));
-  return gpu.Follow(stream, complete);
+  if (const GpuBlock* block = GpuBlock::Of(array)) RR_RETURN_IF_ERROR(block->Follow(stream));
+  return FollowOwnStream(gpu, array, stream);
 }
 
 absl::Status EndUse(Gpu& gpu, const Array& array, const Event& done) {
+  if (GpuBlock* block = GpuBlock::Of(array)) block->KeepUntil(done);
   const std::optional<GpuStream> own = array.stream();
   return own ? gpu.Follow(*own, done) : absl::OkStatus();
 }

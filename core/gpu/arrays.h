@@ -14,7 +14,7 @@ namespace replayring {
 
 // Makes `stream` wait until `array` is complete.
 absl::Status BeginUse(Gpu& gpu, const Array& array, GpuStream stream);
-// Makes the array's own stream wait for `done`, so that its owner may change or free it at once.
+// Makes the array's block and its own stream wait for `done`, so that its owner may change or free it at once.
 absl::Status EndUse(Gpu& gpu, const Array& array, const Event& done);
 // Makes the host wait until `array` is complete.
 absl::Status AwaitArray(const Array& array);

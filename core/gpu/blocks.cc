@@ -18,7 +18,7 @@ bool Retired::Idle() {
 
 GpuBlock::~GpuBlock() {
   if (guard_.forked()) return;
-  std::vector<Event> busy;
+  std::vector<Event> busy = std::move(reads_);
   if (ready_ != nullptr) busy.push_back(std::move(ready_));
   bool tracked = true;
   for (GpuStream stream : users_) {
@@ -35,17 +35,32 @@ void GpuBlock::set_ready(Event event) {
   ready_ = std::move(event);
 }
 
+Event GpuBlock::ready() const {
+  const MutexLock lock(mutex_);
+  return ready_;
+}
+
 absl::Status GpuBlock::AwaitReady() const {
-  mutex_.Lock();
-  const Event ready = ready_;
-  mutex_.Unlock();
-  return ready != nullptr ? ready->Await() : absl::OkStatus();
+  RR_RETURN_IF_ERROR(guard_.Check());
+  const Event event = ready();
+  return event != nullptr ? event->Await() : absl::OkStatus();
+}
+
+absl::Status GpuBlock::Follow(GpuStream stream) const {
+  RR_RETURN_IF_ERROR(guard_.Check());
+  const Event event = ready();
+  return event != nullptr ? gpu_.Follow(stream, event) : absl::OkStatus();
+}
+
+void GpuBlock::KeepUntil(Event event) {
+  const MutexLock lock(mutex_);
+  reads_.erase(reads_.begin(), std::ranges::find_if_not(reads_, &GpuEvent::Done));
+  reads_.push_back(std::move(event));
 }
 
 absl::Status GpuBlock::UseOn(GpuStream stream) {
-  RR_RETURN_IF_ERROR(guard_.Check());
+  RR_RETURN_IF_ERROR(Follow(stream));
   const MutexLock lock(mutex_);
-  if (ready_ != nullptr) RR_RETURN_IF_ERROR(gpu_.Follow(stream, ready_));
   // The block may be released on another thread, where this handle names another stream. The default stream waits
   // for those of all threads.
   constexpr uintptr_t kPerThreadStream = 2;

@@ -62,6 +62,10 @@ class GpuBlock : public std::enable_shared_from_this<GpuBlock> {
   // Its contents are complete at `event`, and are not reused before.
   void set_ready(Event event);
   absl::Status AwaitReady() const;
+  // Makes `stream` wait for the contents.
+  absl::Status Follow(GpuStream stream) const;
+  // The block is not reused before `event`. Unlike a stream given to UseOn, the event's may be destroyed first.
+  void KeepUntil(Event event);
   // Makes `stream` wait for the contents, and the block's next use wait for all that is queued there by its release.
   absl::Status UseOn(GpuStream stream);
 
@@ -71,6 +75,8 @@ class GpuBlock : public std::enable_shared_from_this<GpuBlock> {
   static GpuBlock* Of(const Array& array) { return array.block_; }
 
  private:
+  Event ready() const;
+
   Gpu& gpu_;
   const Buffer memory_;
   const std::function<void(Retired)> release_;
@@ -78,6 +84,7 @@ class GpuBlock : public std::enable_shared_from_this<GpuBlock> {
 
   mutable Mutex mutex_;
   Event ready_ ABSL_GUARDED_BY(mutex_);
+  std::vector<Event> reads_ ABSL_GUARDED_BY(mutex_);
   std::vector<GpuStream> users_ ABSL_GUARDED_BY(mutex_);
 };
 
