@@ -20,7 +20,7 @@ absl::StatusOr<std::string> UuidOf(const Driver& driver, int index) {
   CUdevice device = 0;
   CUuuid uuid{};
   RR_RETURN_IF_ERROR(driver.Check(driver.cuDeviceGet(&device, index), "find the GPU"));
-  RR_RETURN_IF_ERROR(driver.Check(driver.cuDeviceGetUuid(&uuid, device), "identify the GPU"));
+  RR_RETURN_IF_ERROR(driver.Check(driver.cuDeviceGetUuid_v2(&uuid, device), "identify the GPU"));
   return std::string(uuid.bytes, sizeof(uuid.bytes));
 }
 

@@ -7,13 +7,14 @@
 
 namespace replayring {
 
-// cuda.h turns each name into that of its current version, such as cuMemAlloc_v2.
+// cuda.h turns each name into that of its current version, such as cuMemAlloc_v2. Before CUDA 13 it leaves
+// cuDeviceGetUuid alone, whose first version gives all MIG instances of a card the same UUID.
 #define RR_DRIVER_FUNCTIONS(X)      \
   X(cuCtxPopCurrent)                \
   X(cuCtxPushCurrent)               \
   X(cuDeviceGet)                    \
   X(cuDeviceGetCount)               \
-  X(cuDeviceGetUuid)                \
+  X(cuDeviceGetUuid_v2)             \
   X(cuDevicePrimaryCtxRelease)      \
   X(cuDevicePrimaryCtxRetain)       \
   X(cuDriverGetVersion)             \
@@ -46,7 +47,8 @@ namespace replayring {
   X(cuModuleLoadData)               \
   X(cuStreamCreate)                 \
   X(cuStreamDestroy)                \
-  X(cuStreamWaitEvent)
+  X(cuStreamWaitEvent)              \
+  X(cuThreadExchangeStreamCaptureMode)
 
 struct Driver {
   // Loads and starts it, once. An error says why no GPU can be used.
@@ -61,13 +63,19 @@ struct Driver {
 };
 
 // Makes a context the thread's current one, and then restores the one before, which may be a framework's.
+//
+// Meanwhile the thread ignores the capture of CUDA graphs. By default, allocating or asking about an event on any
+// thread would fail, and spoil the learner's capture.
 class InContext {
  public:
   InContext(const Driver& driver, CUcontext context)
-      : driver_(driver), pushed_(driver.cuCtxPushCurrent(context) == CUDA_SUCCESS) {}
+      : driver_(driver), pushed_(driver.cuCtxPushCurrent(context) == CUDA_SUCCESS) {
+    driver_.cuThreadExchangeStreamCaptureMode(&capture_mode_);
+  }
   InContext(const InContext&) = delete;
   InContext& operator=(const InContext&) = delete;
   ~InContext() {
+    driver_.cuThreadExchangeStreamCaptureMode(&capture_mode_);
     CUcontext popped = nullptr;
     if (pushed_) driver_.cuCtxPopCurrent(&popped);
   }
@@ -77,6 +85,7 @@ class InContext {
  private:
   const Driver& driver_;
   const bool pushed_;
+  CUstreamCaptureMode capture_mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
 
 }  // namespace replayring

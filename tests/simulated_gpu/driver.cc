@@ -16,6 +16,9 @@ namespace {
 // Plain data, as batches may die after a thread's or the process's objects have.
 thread_local std::array<CUcontext, 16> context_stack;
 thread_local size_t context_depth = 0;
+thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+
+bool capturing = false;
 
 CUresult CheckDevice(int index) { return VisibleGpu(index) >= 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE; }
 
@@ -33,6 +36,8 @@ std::mutex& BigLock() {
 
 CUcontext CurrentContext() { return context_depth > 0 ? context_stack[context_depth - 1] : nullptr; }
 
+bool SpoilsCapture() { return capturing && capture_mode == CU_STREAM_CAPTURE_MODE_GLOBAL; }
+
 int VisibleGpu(int index) {
   static const auto* const kVisible = [] {
     const char* const listed = std::getenv("CUDA_VISIBLE_DEVICES");  // NOLINT(concurrency-mt-unsafe)
@@ -49,6 +54,16 @@ int VisibleGpu(int index) {
 
 using namespace replayring;             // NOLINT(google-build-using-namespace)
 using namespace replayring::simulated;  // NOLINT(google-build-using-namespace)
+
+void SimulateCapture(bool active) {
+  const std::scoped_lock lock(BigLock());
+  capturing = active;
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+  std::swap(*mode, capture_mode);
+  return CUDA_SUCCESS;
+}
 
 CUresult cuInit(unsigned /*flags*/) { return VisibleGpu(0) >= 0 ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE; }
 
@@ -74,7 +89,7 @@ CUresult cuDeviceGetName(char* name, int room, CUdevice device) {
   return CheckDevice(device);
 }
 
-CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device) {
+CUresult cuDeviceGetUuid_v2(CUuuid* uuid, CUdevice device) {
   std::memset(uuid, 0xf0 + VisibleGpu(device), sizeof(*uuid));
   return CheckDevice(device);
 }

@@ -16,6 +16,8 @@
 #include <cuda.h>
 // Makes every launch fail, as after a fault of the hardware, or work again.
 extern "C" void SimulateFailure(bool failed);
+// While another thread captures a CUDA graph, calls fail on the threads that have not opted out of its checks.
+extern "C" void SimulateCapture(bool active);
 #pragma GCC visibility pop
 
 #include "core/kernels/cuda/arguments.h"
@@ -34,6 +36,8 @@ inline constexpr int kGpus = 2;
 std::mutex& BigLock();
 // Or null.
 CUcontext CurrentContext();
+// With the lock held.
+bool SpoilsCapture();
 // The GPU that the process knows by this number, or -1.
 int VisibleGpu(int index);
 
@@ -41,6 +45,7 @@ int VisibleGpu(int index);
 template <typename Call>
 CUresult WithContext(Call call) {
   const std::scoped_lock lock(BigLock());
+  if (SpoilsCapture()) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
   return CurrentContext() != nullptr ? call(CurrentContext()->gpu) : CUDA_ERROR_INVALID_CONTEXT;
 }
 

@@ -180,7 +180,7 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstr
   const auto early = std::make_shared<std::vector<std::byte>>(begin, begin + (pinned ? 0 : bytes));
   return Queue(handle, [=](int gpu) {
     if (pinned && !IsPinned(from, bytes)) Fault("pinned memory was freed before it was copied");
-    std::memcpy(Reach(gpu, to, bytes), pinned ? from : early->data(), bytes);
+    std::copy_n(pinned ? begin : early->data(), bytes, Reach(gpu, to, bytes));
     return true;
   });
 }
