@@ -22,6 +22,7 @@ struct Region {
   uint64_t begin = 0;
   size_t bytes = 0;
   int gpu = kPinned;
+  void* allocation = nullptr;  // For LeakSanitizer, to which a device address is not a pointer.
 
   bool Holds(uint64_t address, size_t size) const { return address >= begin && address + size <= begin + bytes; }
 };
@@ -53,7 +54,7 @@ uint64_t Allocate(size_t bytes, int gpu) {
   if (posix_memalign(&memory, 256, bytes) != 0) Fault("the host is out of memory");
   std::memset(memory, 0xa5, std::min(bytes, kMostScrambled));
   const uint64_t address = reinterpret_cast<uint64_t>(memory) | (gpu == kPinned ? 0 : kDeviceBit);
-  Regions()[address + bytes] = {address, bytes, gpu};
+  Regions()[address + bytes] = {address, bytes, gpu, memory};
   return address;
 }
 
