@@ -23,8 +23,8 @@ GpuBlock::~GpuBlock() {
   bool tracked = true;
   for (GpuStream stream : users_) {
     absl::StatusOr<Event> done = gpu_.Record(stream);
-    if (done.ok()) busy.push_back(*std::move(done));
     tracked &= done.ok();
+    if (done.ok()) busy.push_back(*std::move(done));
   }
   Retired retired(memory_, std::move(busy));
   if (tracked && release_) release_(std::move(retired));

@@ -52,8 +52,8 @@ int VisibleGpu(int index) {
 
 }  // namespace replayring::simulated
 
-using namespace replayring;             // NOLINT(google-build-using-namespace)
-using namespace replayring::simulated;  // NOLINT(google-build-using-namespace)
+using namespace replayring;             // NOLINT(google-build-using-namespace,google-global-names-in-headers)
+using namespace replayring::simulated;  // NOLINT(google-build-using-namespace,google-global-names-in-headers)
 
 void SimulateCapture(bool active) {
   const std::scoped_lock lock(BigLock());

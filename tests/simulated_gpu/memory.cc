@@ -91,8 +91,8 @@ bool IsPinned(const void* memory, size_t bytes) {
 
 }  // namespace replayring::simulated
 
-using namespace replayring;             // NOLINT(google-build-using-namespace)
-using namespace replayring::simulated;  // NOLINT(google-build-using-namespace)
+using namespace replayring;             // NOLINT(google-build-using-namespace,google-global-names-in-headers)
+using namespace replayring::simulated;  // NOLINT(google-build-using-namespace,google-global-names-in-headers)
 
 CUresult cuMemGetInfo(size_t* free, size_t* total) {
   return WithContext([&](int gpu) {

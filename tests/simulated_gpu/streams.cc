@@ -94,8 +94,8 @@ bool PinnedNow(const void* memory, size_t bytes) {
 
 }  // namespace replayring::simulated
 
-using namespace replayring;             // NOLINT(google-build-using-namespace)
-using namespace replayring::simulated;  // NOLINT(google-build-using-namespace)
+using namespace replayring;             // NOLINT(google-build-using-namespace,google-global-names-in-headers)
+using namespace replayring::simulated;  // NOLINT(google-build-using-namespace,google-global-names-in-headers)
 
 void SimulateFailure(bool failed) {
   const std::scoped_lock lock(BigLock());
