@@ -23,3 +23,18 @@ if(REPLAYRING_GRPC)
     replayring_test(torch_test SOURCES torch_test.cc LIBRARIES replayring replayring_torch)
   endif()
 endif()
+
+# Linking the simulator loads it first, so it is the libcuda.so.1 that replayring finds, even beside a real one.
+if(REPLAYRING_GRPC AND REPLAYRING_HAS_CUDA)
+  replayring_test(gpu_test SOURCES gpu_convert_test.cc gpu_driver_test.cc gpu_kernels_test.cc gpu_order_test.cc
+                  gpu_table_test.cc gpu_twin_test.cc LIBRARIES replayring simulated_gpu ${CMAKE_DL_LIBS})
+  set_tests_properties(gpu_test PROPERTIES ENVIRONMENT_MODIFICATION CUDA_VISIBLE_DEVICES=unset:)
+  if(CUDA_cuda_driver_LIBRARY)
+    target_compile_definitions(gpu_test PRIVATE RR_NVIDIA_STUB="${CUDA_cuda_driver_LIBRARY}")
+  endif()
+  if(REPLAYRING_TORCH)
+    target_sources(torch_test PRIVATE gpu_torch_test.cc)
+    target_link_libraries(torch_test PRIVATE simulated_gpu)
+    set_tests_properties(torch_test PROPERTIES ENVIRONMENT_MODIFICATION CUDA_VISIBLE_DEVICES=unset:)
+  endif()
+endif()
