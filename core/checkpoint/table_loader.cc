@@ -36,6 +36,7 @@ TableLoader::TableLoader(SavedTable saved, std::shared_ptr<TableStore> store)
   for (const int64_t head : saved_.heads) rings_.push_back({head, head, head});
 
   const MutexLock lock(store_->mutex_);
+  for (int64_t env = 0; env < table_.num_envs; ++env) store_->index_.StartAt(env, saved_.heads[env], saved_.heads[env]);
   for (size_t i = 0; i < saved_samplers_.size(); ++i) {
     const std::optional<size_t> same = saved_samplers_[i];
     store_->samplers_[i]->BeginLoad(same ? &before.samplers[*same] : nullptr, same ? saved_.dropped[*same] : 0);
@@ -79,13 +80,11 @@ absl::Status TableLoader::Load(const SavedRows& rows) {
   int64_t first_row = 0;
   for (const SavedRows::Run& run : rows.runs) {
     RR_ASSIGN_OR_RETURN(const int64_t skipped, Extend(run, rows.flags.subspan(first_row, run.rows)));
-    const int64_t kept = run.rows - skipped;
-    plan.AddRuns(run.env, run.first_step + skipped, first_row + skipped, kept, table_.capacity);
+    plan.AddRuns(run.env, run.first_step + skipped, first_row + skipped, run.rows - skipped, table_.capacity);
     for (size_t i = 0; i < saved_samplers_.size(); ++i) {
       if (const std::optional<size_t> same = saved_samplers_[i]) {
-        store_->samplers_[i]->LoadRows(
-            run.env, run.first_step + skipped,
-            rows.samplers[*same].subspan((first_row + skipped) * sizeof(double), kept * sizeof(double)));
+        const Bytes state = rows.samplers[*same].subspan(first_row * sizeof(double), run.rows * sizeof(double));
+        store_->samplers_[i]->LoadRows(run.env, run.first_step, state);
       }
     }
     first_row += run.rows;

@@ -74,10 +74,7 @@ void PriorityIndex::Clear() {
 
 void PriorityIndex::SaveRows(int64_t env, int64_t first_step, std::span<double> state) {
   Fresh();
-  for (int64_t step = first_step; double& weight : state) {
-    weight = step >= rings_[env].first ? std::abs(tree_.leaf(LeafOf(env, step))) : NAN;
-    ++step;
-  }
+  for (int64_t step = first_step; double& weight : state) weight = std::abs(tree_.leaf(LeafOf(env, step++)));
 }
 
 void PriorityIndex::BeginLoad(const Sampler* saved, int64_t /*dropped*/) {
@@ -87,10 +84,11 @@ void PriorityIndex::BeginLoad(const Sampler* saved, int64_t /*dropped*/) {
 void PriorityIndex::LoadRows(int64_t env, int64_t first_step, std::span<const std::byte> state) {
   // Under an alpha of 0, all that was kept of a priority is whether it is positive.
   const double power = saved_->alpha > 0 ? alpha_ / saved_->alpha : 1;
-  for (size_t row = 0; row < state.size() / sizeof(double); ++row) {
+  const int64_t too_old = episodes_.rings()[env].head - capacity_.divisor() - first_step;
+  for (size_t row = std::max<int64_t>(too_old, 0); row < state.size() / sizeof(double); ++row) {
     double weight = 0;
     std::memcpy(&weight, &state[row * sizeof(double)], sizeof(double));
-    tree_.Set(LeafOf(env, first_step + row), std::isnan(weight) ? -1 : -WeightOf(weight, power));
+    tree_.Set(LeafOf(env, first_step + row), -WeightOf(weight, power));
   }
 }
 
@@ -111,8 +109,12 @@ void PriorityIndex::Activate(int64_t env, int64_t start) {
   tree_.Set(leaf, std::abs(tree_.leaf(leaf)));
 }
 
+// The weights stay: after a restore with a shorter history, their rows are starts again.
 void PriorityIndex::ExpireBelow(int64_t env, int64_t end) {
-  for (int64_t& step = rings_[env].first; step < end; ++step) tree_.Set(LeafOf(env, step), -0.0);
+  for (int64_t& step = rings_[env].first; step < end; ++step) {
+    const int64_t leaf = LeafOf(env, step);
+    tree_.Set(leaf, -std::abs(tree_.leaf(leaf)));
+  }
 }
 
 const PriorityTree::Totals& PriorityIndex::Fresh() {

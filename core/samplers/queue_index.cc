@@ -7,6 +7,16 @@
 namespace replayring {
 namespace {
 
+// The saved state of the rows that the queue has not come to, and what their serial numbers count from on loading.
+constexpr double kRowAhead = -1;
+constexpr int64_t kSerialAhead = int64_t{1} << 62;
+
+// The first start that still lacks some of its rows.
+int64_t NextStart(const StartRule& rule, const RingExtent& extent) {
+  const int64_t origin = rule.boundary == Boundary::kCross ? 0 : extent.open_start;
+  return origin + RoundUp(std::max<int64_t>(extent.head - rule.length + 1 - origin, 0), rule.period);
+}
+
 // What Clear() took from a ring is no longer missed once the episode that was open then has ended.
 void EndClearedEpisode(int64_t first_step, std::span<const uint8_t> flags, int64_t& cleared_below) {
   for (int64_t row = 0; row < std::ssize(flags) && first_step + row < cleared_below; ++row) {
@@ -60,7 +70,8 @@ void QueueIndex::Push(int64_t env, int64_t start) {
 }
 
 void QueueIndex::SaveRows(int64_t env, int64_t first_step, std::span<double> state) {
-  std::ranges::fill(state, 0);
+  const int64_t ahead = std::max(NextStart(rule_, episodes_.rings()[env]), rings_[env].cleared_below);
+  for (int64_t step = first_step; double& row : state) row = step++ >= ahead ? kRowAhead : 0;
   const auto& queued = rings_[env].queued;
   auto slice = std::ranges::lower_bound(queued, first_step, {}, [](const auto& each) { return each->start; });
   for (; slice != queued.end() && (*slice)->start - first_step < std::ssize(state); ++slice) {
@@ -75,22 +86,35 @@ void QueueIndex::BeginLoad(const Sampler* saved, int64_t dropped) {
 }
 
 void QueueIndex::LoadRows(int64_t env, int64_t first_step, std::span<const std::byte> state) {
+  std::vector<Slice>& saved = saved_[env];
   for (int64_t row = std::ssize(state) / int64_t{sizeof(double)}; row-- > 0;) {
     double serial = 0;
     std::memcpy(&serial, &state[row * sizeof(double)], sizeof(double));
-    if (serial >= 1 && serial < 0x1p62) saved_[env].push_back({env, first_step + row, static_cast<int64_t>(serial)});
+    if (serial == kRowAhead) {
+      saved.assign(1, {env, first_step + row, kSerialAhead});
+    } else if (serial >= 1 && serial < static_cast<double>(kSerialAhead)) {
+      saved.push_back({env, first_step + row, static_cast<int64_t>(serial)});
+    }
   }
 }
 
 void QueueIndex::StartRing(int64_t env) {
   const RingExtent& extent = episodes_.rings()[env];
-  rings_[env].cursor.StartAt(rule_, extent.head, extent.open_start);
+  Ring& ring = rings_[env];
+  ring.cursor.StartAt(rule_, extent.head, extent.open_start);
+  // Of the starts whose history is not loaded, it misses only those that it had queued or not yet come to.
+  ring.cleared_below = extent.head + (extent.open_start < extent.head ? rule_.history : 0);
+  if (saved_.empty() || saved_[env].empty()) return;
+  ring.cleared_below = std::min(ring.cleared_below, saved_[env].back().start);
+  dropped_ += std::ranges::count_if(
+      saved_[env], [&](const Slice& slice) { return slice.start < extent.oldest && slice.serial != kSerialAhead; });
 }
 
 int64_t QueueIndex::SavedSerial(int64_t env, int64_t start) const {
   if (saved_.empty()) return start + 1;
   const auto before = std::ranges::lower_bound(saved_[env], start, std::greater(), &Slice::start);
-  return before != saved_[env].end() ? before->serial : 0;
+  if (before == saved_[env].end()) return 0;
+  return before->serial == kSerialAhead ? kSerialAhead + start : before->serial;
 }
 
 void QueueIndex::EndLoad() {

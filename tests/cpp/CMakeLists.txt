@@ -9,7 +9,7 @@ function(replayring_test name)
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
 endfunction()
 
-replayring_test(concurrency_test SOURCES concurrency_test.cc LIBRARIES replayring_client)
+replayring_test(concurrency_test SOURCES checkpoint_test.cc concurrency_test.cc LIBRARIES replayring_client)
 replayring_test(core_test SOURCES index_test.cc kernels_test.cc leases_test.cc memory_test.cc priority_tree_test.cc
                 LIBRARIES replayring_client hwy::hwy)
 # So that the test of each instruction set knows which ones were built.

@@ -1,0 +1,103 @@
+"""Every release must open this checkpoint of format version 1. Never write the file anew, or change what it holds."""
+
+import shutil
+import struct
+from dataclasses import replace
+from pathlib import Path
+
+import grpc
+import numpy as np
+import pytest
+
+import replayring as rr
+from checkpoints import drain, name, probabilities, running
+from tables import DTYPES
+from waiting import PATIENCE
+
+REPLAY = rr.Table(
+    "replay",
+    {"x": rr.Field("int64"), "obs": {"pixels": rr.Field("uint8", (2, 3))}},
+    num_envs=3,
+    capacity=5,
+    min_steps=2,
+    samplers={
+        "per": rr.Prioritized(length=2, boundary="pad", history=1, alpha=0.5),
+        "steps": rr.Prioritized(n_step=3, period=2, alpha=1),
+        "fifo": rr.Queue(length=2, period=1, boundary="cross", on_full="drop"),
+    },
+    limiter=rr.SamplesPerInsert(0.5, unit="steps", tolerance=20),
+)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    shutil.copy(Path(__file__).parent / "fixtures/checkpoint-v1.rr", tmp_path / name(1))
+    return tmp_path
+
+
+def test_its_tables_counters_and_limiter(folder):
+    with running(folder) as client:
+        assert client.tables() == ["dtypes", "replay"]
+        assert client.info("replay") == rr.TableInfo(REPLAY, 8, 11, sampled=1, writers=0, dropped=3, stale_updates=1)
+        client.sample("replay", batch_size=30, timeout=0)
+        with pytest.raises(rr.Timeout, match="until 15 more steps"):
+            client.sample("replay", batch_size=1, timeout=0)
+
+
+@pytest.mark.parametrize(
+    ("env", "start", "x", "flagged"),
+    [
+        (0, 3, [13, 14, 15, 16, 17], {"is_first": [15], "is_last": [14, 17], "is_terminal": [14], "is_interrupted": [17]}),
+        (2, 0, [30, 31, 32], {"is_first": [30, 32], "is_last": [31, 32], "is_terminal": [], "is_interrupted": []}),
+    ],
+)
+def test_its_steps(folder, env, start, x, flagged):
+    with running(folder) as client:
+        batch = client.read("replay", envs=[env], starts=[start], length=len(x))
+    assert batch["x"].tolist() == [x]
+    assert batch["obs/pixels"].tolist() == [[[[k, k + 1, k + 2], [k + 3, k + 4, k + 5]] for k in x]]
+    assert {flag: batch["x"][getattr(batch, flag)].tolist() for flag in flagged} == flagged
+
+
+def test_its_priorities_and_queue(folder):
+    with running(folder, replace(REPLAY, limiter=None)) as client:
+        weights = {(0, 4): 3, (0, 5): 5, (0, 6): 6, (0, 7): 4, (2, 0): 4, (2, 2): 7}
+        assert probabilities(client, "per", "replay") == {key: weight / 29 for key, weight in weights.items()}
+        batch = client.sample_transitions("replay", batch_size=100, sampler="steps", reward="x", seed=0)
+        assert set(zip(batch.start.tolist(), batch.probability.tolist(), strict=True)) == {(5, 5 / 9), (0, 4 / 9)}
+        assert drain(client, "fifo", "replay")["x"].tolist() == [[30, 31], [14, 15], [31, 32], [15, 16], [16, 17]]
+
+
+def test_its_dtypes(folder):
+    expected = {"bool": [True, False]} | {dtype: [-1.5, 2] for dtype in DTYPES if "float" in dtype}
+    expected |= {dtype: [np.iinfo(dtype).min + 1, np.iinfo(dtype).max] for dtype in DTYPES if "int" in dtype}
+    with running(folder) as client:
+        assert client.info("dtypes").table == rr.Table(
+            "dtypes",
+            {dtype: rr.Field(dtype, 2) for dtype in expected},
+            num_envs=1,
+            capacity=2,
+            samplers={"fifo": rr.Queue(length=1, period=1, boundary="episode", history=1, on_full="block")},
+        )
+        batch = drain(client, "fifo", "dtypes")
+    assert len(expected) == 13
+    assert {dtype: array.tolist() for dtype, array in batch.items()} == {k: [[row]] for k, row in expected.items()}
+
+
+def test_its_weights(folder):
+    with running(folder) as client:
+        weights = client.fetch("policy", timeout=0)
+    assert weights.version == 2
+    assert [(weights[leaf].dtype.name, weights[leaf].tolist()) for leaf in ("layer/w", "layer/b", "step")] == [
+        ("float32", [[1, 2], [3, 4]]),
+        ("int8", [-1, 0, 1]),
+        ("int64", 7),
+    ]
+
+
+def test_its_writer(folder, serve):
+    """Only the wire protocol names a writer by its id. These are a CloseWriterRequest and the answer's Restored."""
+    request = b"\x0a\x06replay\x11" + struct.pack("<Q", WRITER_ID)
+    restored = b"\x08\x08\x11" + struct.pack("<Q", RUN_ID)  # Eight steps.
+    with grpc.insecure_channel(serve("--checkpoint-dir", folder).address, [("grpc.enable_http_proxy", 0)]) as channel:
+        assert channel.unary_unary("/replayring.v1.ReplayService/CloseWriter")(request, PATIENCE).endswith(restored)
