@@ -30,6 +30,14 @@ std::string Unquoted(const std::string& word) {
   return quoted ? word.substr(1, word.size() - 2) : word;
 }
 
+// What follows the role on a line of a token file, without the separator or a comment.
+std::string SecretIn(const std::string& rest) {
+  std::string text = Trimmed(rest);
+  if (text.starts_with(':') || text.starts_with('=')) text = Trimmed(text.substr(1));
+  if (text.starts_with('#')) return "";
+  return Unquoted(Trimmed(text.substr(0, std::min(text.find(" #"), text.find("\t#")))));
+}
+
 std::optional<std::string> Variable(const std::string& name) {
   const char* const value = std::getenv(name.c_str());  // NOLINT(concurrency-mt-unsafe)
   return value != nullptr ? std::optional(Trimmed(value)) : std::nullopt;
@@ -58,7 +66,7 @@ absl::Status Rights::Check(Action action) const {
 
 absl::StatusOr<Keyring> Keyring::Load(const std::vector<Token>& tokens, const std::optional<std::string>& file) {
   Keyring keyring;
-  for (const Token& token : tokens) RR_RETURN_IF_ERROR(keyring.Add(token.role, token.secret));
+  for (const Token& token : tokens) RR_RETURN_IF_ERROR(keyring.Add(token.role, Trimmed(token.secret)));
   if (file) {
     RR_ASSIGN_OR_RETURN(const std::string text, ReadUserText("token_file", *file));
     RR_RETURN_IF_ERROR(Within("token_file " + Quote(*file), keyring.AddLines(text)));
@@ -87,12 +95,10 @@ absl::Status Keyring::AddLines(const std::string& text) {
     const std::string line = Trimmed(std::string(whole_line));
     if (line.empty() || line.starts_with('#')) continue;
     const size_t gap = std::min(line.find_first_of(":= \t"), line.size());
-    const std::string rest = line.substr(std::min(line.find_first_not_of(":= \t", gap), line.size()));
-    const std::string secret = Unquoted(Trimmed(rest.substr(0, std::min(rest.find(" #"), rest.find("\t#")))));
     const absl::StatusOr<Role> role = ParseChoice<Role>(absl::AsciiStrToLower(line.substr(0, gap)));
     // Its own message would quote what may be a token.
     if (!role.ok()) return InvalidArgument("{}: expected `actor: TOKEN`, `learner: TOKEN` or `admin: TOKEN`", place);
-    RR_RETURN_IF_ERROR(Within(place, Add(*role, secret)));
+    RR_RETURN_IF_ERROR(Within(place, Add(*role, SecretIn(line.substr(gap)))));
   }
   return keys_.size() > before ? absl::OkStatus() : InvalidArgument("has no token");
 }
@@ -119,7 +125,7 @@ absl::StatusOr<std::string> FindToken(const std::optional<std::string>& token, c
   if (file) {
     RR_ASSIGN_OR_RETURN(const std::string text, ReadUserText("token_file", *file));
     source = fmt::format("token_file {} must hold just the client's token", Quote(*file));
-    found = Trimmed(text);
+    found = Unquoted(Trimmed(text));
   }
   if (token || file || !found.empty()) RR_RETURN_IF_ERROR(Within(source, CheckToken(found)));
   return found;

@@ -5,6 +5,9 @@
 #include <google/protobuf/message.h>
 #include <google/protobuf/wire_format_lite.h>
 
+#include <algorithm>
+
+#include "core/sizes.h"
 #include "core/status.h"
 #include "core/text.h"
 
@@ -14,27 +17,44 @@ namespace {
 using google::protobuf::Descriptor;
 using google::protobuf::internal::WireFormatLite;
 
-constexpr int64_t kMostParts = int64_t{1} << 19;  // The most weights, with eight axes each, have about 200,000.
+constexpr int64_t kMostParts = int64_t{1} << 19;     // The most weights, with eight axes each, have about 200,000.
+constexpr int64_t kMostNumbers = 3 * kMaxBatchSize;  // A read of the largest batch size lists two for each slice.
 
-// Takes the fields at every level from `left`, and stops when that is negative or the bytes make no sense. No message
-// of the service contains its own type, so the depth is bounded.
-bool CountParts(std::string_view bytes, const Descriptor& type, int64_t& left) {
+struct Counts {
+  int64_t parts = 0;
+  int64_t numbers = 0;  // In packed lists, where one byte can become eight.
+};
+
+// Counts at every level, and stops when there are too many parts or the bytes make no sense. No message of the service
+// contains its own type, so the depth is bounded.
+bool CountParts(std::string_view bytes, const Descriptor& type, Counts& counts) {
   google::protobuf::io::CodedInputStream input(reinterpret_cast<const uint8_t*>(bytes.data()),
                                                static_cast<int>(bytes.size()));
   for (uint32_t tag = input.ReadTag(); tag != 0; tag = input.ReadTag()) {
     const WireFormatLite::WireType wire = WireFormatLite::GetTagWireType(tag);
-    if (--left < 0 || wire == WireFormatLite::WIRETYPE_START_GROUP) return false;
+    if (++counts.parts > kMostParts || wire == WireFormatLite::WIRETYPE_START_GROUP) return false;
     const auto* field = type.FindFieldByNumber(WireFormatLite::GetTagFieldNumber(tag));
-    if (wire != WireFormatLite::WIRETYPE_LENGTH_DELIMITED || field == nullptr || field->message_type() == nullptr) {
+    if (wire != WireFormatLite::WIRETYPE_LENGTH_DELIMITED || field == nullptr) {
       if (!WireFormatLite::SkipField(&input, tag)) return false;
       continue;
     }
     int length = 0;
     if (!input.ReadVarintSizeAsInt(&length)) return false;
     const std::string_view inner = bytes.substr(input.CurrentPosition(), length);
-    if (!input.Skip(length) || !CountParts(inner, *field->message_type(), left)) return false;
+    if (!input.Skip(length)) return false;
+    if (field->is_packable())
+      counts.numbers += std::ranges::count_if(inner, [](char byte) { return (byte & 0x80) == 0; });
+    if (field->message_type() != nullptr && !CountParts(inner, *field->message_type(), counts)) return false;
   }
   return true;
+}
+
+absl::Status CheckParts(std::string_view bytes, const Descriptor& type) {
+  Counts counts;
+  const bool whole = CountParts(bytes, type, counts);
+  if (counts.parts > kMostParts) return InvalidArgument("a message has at most {} fields, at all levels", kMostParts);
+  if (counts.numbers > kMostNumbers) return InvalidArgument("a message lists at most {} numbers", kMostNumbers);
+  return whole ? absl::OkStatus() : Malformed();
 }
 
 }  // namespace
@@ -48,10 +68,8 @@ absl::Status CheckHeaderSize(int64_t bytes) {
 }
 
 absl::Status ParseHeader(std::string_view bytes, Header& header) {
-  int64_t left = kMostParts;
-  if (std::ssize(bytes) > 2 * kMostParts &&
-      !CountParts(bytes, *static_cast<google::protobuf::Message&>(header).GetDescriptor(), left)) {
-    return left < 0 ? InvalidArgument("a message has at most {} fields, at all levels", kMostParts) : Malformed();
+  if (std::ssize(bytes) > 2 * kMostParts) {
+    RR_RETURN_IF_ERROR(CheckParts(bytes, *static_cast<google::protobuf::Message&>(header).GetDescriptor()));
   }
   return header.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) ? absl::OkStatus() : Malformed();
 }

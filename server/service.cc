@@ -20,17 +20,6 @@ absl::Status ReadOnlyRequest(IncomingCall& call, Header& request, Payload& paylo
   return absl::IsOutOfRange(status) ? InvalidArgument("the call ended without a request") : status;
 }
 
-// Memory that counts against the budget for as long as the request, or gRPC, holds it.
-absl::StatusOr<Buffer> AllocateInTransit(Database& database, int64_t bytes) {
-  // gRPC buffers as much for any call, and a learner's huge batch must not get an ordinary append refused.
-  constexpr int64_t kUncountedBytes = int64_t{4} << 20;
-  if (bytes <= kUncountedBytes) return database.pool().Acquire(bytes);
-  RR_ASSIGN_OR_RETURN(Reservation reservation, database.budget().ReserveTransit(bytes));
-  RR_ASSIGN_OR_RETURN(Buffer buffer, database.pool().Acquire(bytes));
-  std::byte* const start = buffer.get();
-  return Buffer(std::make_shared<std::pair<Reservation, Buffer>>(std::move(reservation), std::move(buffer)), start);
-}
-
 template <typename Request>
 absl::StatusOr<Wait> WaitFor(const Request& request, IncomingCall& call, Notify notify) {
   return RequestWait(TimeoutOf(request), [&call] { return call.cancelled(); }, std::move(notify));
@@ -342,6 +331,16 @@ constexpr auto kMethods = std::to_array<Method>({
 });
 
 }  // namespace
+
+absl::StatusOr<Buffer> AllocateInTransit(Database& database, int64_t bytes) {
+  // gRPC buffers as much for any call, and a learner's huge batch must not get an ordinary append refused.
+  constexpr int64_t kUncountedBytes = int64_t{4} << 20;
+  if (bytes <= kUncountedBytes) return database.pool().Acquire(bytes);
+  RR_ASSIGN_OR_RETURN(Reservation reservation, database.budget().ReserveTransit(bytes));
+  RR_ASSIGN_OR_RETURN(Buffer buffer, database.pool().Acquire(bytes));
+  std::byte* const start = buffer.get();
+  return Buffer(std::make_shared<std::pair<Reservation, Buffer>>(std::move(reservation), std::move(buffer)), start);
+}
 
 std::span<const Method> ServiceMethods() { return kMethods; }
 

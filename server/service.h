@@ -36,6 +36,9 @@ struct Method {
   absl::Status (*serve)(const Service& service, IncomingCall& call);
 };
 
+// Memory that counts against the budget for as long as the request, or gRPC, holds it.
+absl::StatusOr<Buffer> AllocateInTransit(Database& database, int64_t bytes);
+
 std::span<const Method> ServiceMethods();
 
 // Serves one call to its end, if its token allows that. It runs on a thread of its own, and may block.

@@ -70,12 +70,13 @@ class ShmSession {
   }
 
   absl::Status ApplyUpdate(const v1::UpdateRequest& message) {
+    const auto allocate = [this](int64_t bytes) { return AllocateInTransit(database_, bytes); };
     WholePayload payload{nullptr, std::ssize(message.payload())};
-    RR_ASSIGN_OR_RETURN(payload.buffer, database_.pool().Acquire(payload.size));  // For its alignment.
+    RR_ASSIGN_OR_RETURN(payload.buffer, allocate(payload.size));  // For its alignment.
     message.payload().copy(reinterpret_cast<char*>(payload.buffer.get()), payload.size);
     RR_ASSIGN_OR_RETURN(const SliceUpdate update, DecodeUpdate(message, payload));
     RR_ASSIGN_OR_RETURN(updated_, database_.Find(update.table));
-    return updated_->Apply(update, database_.pool().allocator());
+    return updated_->Apply(update, allocate);
   }
 
   absl::StatusOr<BatchData> Gather(const v1::Query& message) {
