@@ -47,6 +47,18 @@ class Proxy:
             for link in self._links:
                 link.deaf = True
 
+    def go_silent(self):
+        """The present connections carry nothing more either way, not even the news that one end has closed."""
+        with self._lock:
+            for link in self._links:
+                link.silent = True
+
+    def cut_after(self, count):
+        """Gives the present connections a limit of `count` more bytes."""
+        with self._lock:
+            for link in self._links:
+                link.bytes_left = count
+
     def cut(self):
         """Ends the present connections. Later ones work."""
         with self._lock:
@@ -67,8 +79,9 @@ class Proxy:
             link = _Link(client, server, next(self.byte_limits, float("inf")))
             with self._lock:
                 self._links.append(link)
+            for end in (client, server):
+                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             for source, sink in ((client, server), (server, client)):
-                sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 self._threads.append(threading.Thread(target=self._forward, args=(link, source, sink), daemon=True))
                 self._threads[-1].start()
 
@@ -76,13 +89,20 @@ class Proxy:
         with contextlib.suppress(OSError):
             while link.bytes_left > 0 and (data := source.recv(1 << 16)):
                 with self._lock:
-                    if link.deaf and sink is link.client:
+                    if link.silent or (link.deaf and sink is link.client):
                         continue
                     data = data[: min(len(data), link.bytes_left)]
                     link.bytes_left -= len(data)
                     self.cuts += bool(data) and link.bytes_left == 0
                 sink.sendall(data)
-        _shut_down(source, sink)
+        with self._lock:
+            if not link.silent:
+                _shut_down(source, sink)
+            link.directions -= 1
+            if link.directions == 0:
+                self._links.remove(link)
+                source.close()
+                sink.close()
 
     def __enter__(self):
         return self
@@ -94,9 +114,6 @@ class Proxy:
         for thread in self._threads:
             thread.join()
         self._listener.close()
-        for link in self._links:
-            link.client.close()
-            link.server.close()
 
 
 class _Link:
@@ -105,3 +122,5 @@ class _Link:
         self.server = server
         self.bytes_left = bytes_left
         self.deaf = False
+        self.silent = False
+        self.directions = 2  # That are still being forwarded.
