@@ -13,6 +13,14 @@ def resident_mib(pid):
     return _status(pid, "VmRSS") / 1024
 
 
+def peak_mib(pid):
+    return _status(pid, "VmHWM") / 1024
+
+
+def reset_peak(pid):
+    Path(f"/proc/{pid}/clear_refs").write_text("5")
+
+
 def threads(pid):
     return _status(pid, "Threads")
 
