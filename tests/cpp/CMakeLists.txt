@@ -1,5 +1,3 @@
-find_package(GTest CONFIG REQUIRED)
-
 # replayring_test(NAME SOURCES ... LIBRARIES ...)
 function(replayring_test name)
   cmake_parse_arguments(ARG "" "" "SOURCES;LIBRARIES" ${ARGN})
