@@ -14,6 +14,7 @@ from checkpoints import drain, name, probabilities, running
 from tables import DTYPES
 from waiting import PATIENCE
 
+WRITER_ID, RUN_ID = 0xE8FE992835288019, 0x2BE91E86D0AC7A93
 REPLAY = rr.Table(
     "replay",
     {"x": rr.Field("int64"), "obs": {"pixels": rr.Field("uint8", (2, 3))}},
@@ -47,7 +48,12 @@ def test_its_tables_counters_and_limiter(folder):
 @pytest.mark.parametrize(
     ("env", "start", "x", "flagged"),
     [
-        (0, 3, [13, 14, 15, 16, 17], {"is_first": [15], "is_last": [14, 17], "is_terminal": [14], "is_interrupted": [17]}),
+        (
+            0,
+            3,
+            [13, 14, 15, 16, 17],
+            {"is_first": [15], "is_last": [14, 17], "is_terminal": [14], "is_interrupted": [17]},
+        ),
         (2, 0, [30, 31, 32], {"is_first": [30, 32], "is_last": [31, 32], "is_terminal": [], "is_interrupted": []}),
     ],
 )

@@ -38,7 +38,9 @@ class RestartingMachine(Machine):
     def restart(self):
         self.reopen()
 
-    @rule(capacity=st.integers(4, 12), prioritized=for_sampler(SLICES | TRANSITIONS), alpha=st.sampled_from([0.5, 0, 2]))
+    @rule(
+        capacity=st.integers(4, 12), prioritized=for_sampler(SLICES | TRANSITIONS), alpha=st.sampled_from([0.5, 0, 2])
+    )
     def restart_with_other_settings(self, capacity, prioritized, alpha):
         model, saved = self.model, self.client.info("t").table
         # The machine takes any slice that a blocking queue drops for a fault.
@@ -76,7 +78,9 @@ def random_table(rng):
     for boundary in ("episode", "cross", "pad"):
         on_full = "block" if rng.random() < 0.1 else "drop"
         samplers[f"per {boundary}"] = rr.Prioritized(length=rng.randint(1, 4), boundary=boundary, **starts())
-        samplers[f"fifo {boundary}"] = rr.Queue(length=rng.randint(1, 4), boundary=boundary, on_full=on_full, **starts())
+        samplers[f"fifo {boundary}"] = rr.Queue(
+            length=rng.randint(1, 4), boundary=boundary, on_full=on_full, **starts()
+        )
     limiter = rr.SamplesPerInsert(0.25, unit=rng.choice(["slices", "steps"]), tolerance=50_000)
     return table(num_envs=rng.choice([1, 3, 70]), capacity=rng.randint(7, 20), samplers=samplers, limiter=limiter)
 

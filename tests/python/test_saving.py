@@ -117,7 +117,9 @@ def test_rings_of_many_chunks_are_saved_as_whole_suffixes_while_appends_go_on(fo
     capacity, width = 300, 2048
     resting = [0, 1, 77, 451]  # The heads of the first rings. The writer goes on with the other two.
     fifo = {"fifo": rr.Queue(length=1, period=1, on_full="drop")}
-    config = table({"x": rr.Field("int64", width), "odd": rr.Field("uint8")}, num_envs=6, capacity=capacity, samplers=fifo)
+    config = table(
+        {"x": rr.Field("int64", width), "odd": rr.Field("uint8")}, num_envs=6, capacity=capacity, samplers=fifo
+    )
     done = threading.Event()
 
     def extend(envs, first, count):

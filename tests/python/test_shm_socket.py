@@ -130,7 +130,7 @@ def test_a_file_at_the_path_is_left_alone(path):
         ({"shm_access": "everyone"}, rr.InvalidArgument, "shm_access.*everyone"),
         ({"shm_socket": ""}, rr.InvalidArgument, "shm_socket"),
         ({"shm_socket": "/tmp/" + "x" * 200}, rr.InvalidArgument, "107 bytes"),
-        ({"shm_socket": "/tmp/a\0b"}, rr.InvalidArgument, "printable"),
+        ({"shm_socket": "/tmp/a\0b"}, rr.InvalidArgument, "must be a path"),
         ({"shm_socket": "/no/such/folder/replay.sock"}, rr.FailedPrecondition, "No such file"),
     ],
 )
