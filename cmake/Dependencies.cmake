@@ -36,6 +36,7 @@ if(REPLAYRING_GRPC)
   if(NOT REPLAYRING_GRPC_PLUGIN)
     replayring_lacks(grpc_cpp_plugin)
   endif()
+  replayring_find(OpenSSL)  # The one that gRPC brings.
   replayring_find(gRPC CONFIG)
   replayring_find(CLI11 CONFIG)
   replayring_find(yaml-cpp CONFIG)

@@ -13,4 +13,4 @@ add_library(replayring_proto STATIC
 # No stubs are generated. Both ends handle gRPC's raw buffers, so that payloads are borrowed and not copied.
 replayring_add_messages(replayring_proto replayring/v1/replay)
 replayring_add_messages(replayring_proto replayring/v1/shm)
-target_link_libraries(replayring_proto PUBLIC replayring_core protobuf::libprotobuf gRPC::grpc++)
+target_link_libraries(replayring_proto PUBLIC replayring_core protobuf::libprotobuf gRPC::grpc++ OpenSSL::SSL)

@@ -146,7 +146,7 @@ absl::StatusOr<std::unique_ptr<GrpcEndpoint>> GrpcEndpoint::Start(const Service&
   if (endpoint->port() == 0) {
     return FailedPrecondition(
         "cannot listen on {}: the port is in use or privileged, or the host is not this machine{}", address.ToString(),
-        tls.cert.empty() ? "" : ", or the TLS files are damaged, or tls_key is not the key of tls_cert");
+        tls.cert.empty() ? "" : ", or OpenSSL finds the key of tls_cert too weak");
   }
   return endpoint;
 }
