@@ -16,7 +16,10 @@ absl::Status PrintHealth(const RemoteFlags& flags) {
   request.set_service(std::string(kServiceName));
   Wait wait(options.timeout.seconds());
   const absl::Status status = channel->Unary("/grpc.health.v1.Health/Check", request, response, wait);
-  if (absl::IsUnavailable(status) && !wait.over()) return absl::UnavailableError(channel->Lost(status).reason);
+  if (absl::IsUnavailable(status) && !wait.over()) {
+    RR_RETURN_IF_ERROR(channel->CheckSettings(status));
+    return absl::UnavailableError(channel->Lost(status).reason);
+  }
   if (absl::IsNotFound(status)) return FailedPrecondition("{} is not a replayring server", flags.address);
   RR_RETURN_IF_ERROR(status);
   if (response.status() != response.SERVING) return Unavailable("{} is not serving", flags.address);

@@ -21,7 +21,8 @@ if(REPLAYRING_GRPC)
     remote/mapped_slots.cc
     remote/remote_sink.cc
     remote/shm_link.cc
-    remote/shm_transport.cc)
+    remote/shm_transport.cc
+    remote/tls_mismatch.cc)
   target_link_libraries(replayring_remote PUBLIC replayring_client PRIVATE replayring_proto)
 endif()
 

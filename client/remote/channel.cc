@@ -18,8 +18,15 @@ absl::Status Channel::Persist(Wait& wait, absl::FunctionRef<absl::Status()> atte
   for (;;) {
     absl::Status status = attempt();
     if (!absl::IsUnavailable(status) || wait.over()) return status;
+    RR_RETURN_IF_ERROR(CheckSettings(status));
     RR_RETURN_IF_ERROR(wait.Pause(Lost(status)));
   }
+}
+
+absl::Status Channel::CheckSettings(const absl::Status& status) const {
+  const std::string_view cause = answered_ ? "" : ExplainMismatch(Message(status));
+  if (cause.empty()) return absl::OkStatus();
+  return Unavailable("cannot connect to the server at {}: {} ({})", address(), cause, Message(status));
 }
 
 Obstacle Channel::Lost(const absl::Status& status) const {

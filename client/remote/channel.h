@@ -50,6 +50,12 @@ class Channel {
   absl::Status Persist(Wait& wait, absl::FunctionRef<absl::Status()> attempt) const;
   // What to tell a caller about an attempt that was Unavailable.
   Obstacle Lost(const absl::Status& status) const;
+  // After such an attempt, an error if the TLS settings are to blame. Once the server has answered they never are: it
+  // may be in the middle of changing its certificate.
+  absl::Status CheckSettings(const absl::Status& status) const;
+
+ protected:
+  virtual std::string_view ExplainMismatch(std::string_view failure) const = 0;
 
  private:
   std::atomic<bool> answered_ = false;  // Ever.

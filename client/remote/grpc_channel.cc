@@ -4,7 +4,9 @@
 #include <grpcpp/security/credentials.h>
 
 #include "client/remote/channel.h"
+#include "client/remote/tls_mismatch.h"
 #include "core/access.h"
+#include "core/schema.h"
 #include "core/status.h"
 #include "proto/grpc_frame.h"
 #include "proto/grpc_runtime.h"
@@ -122,10 +124,11 @@ class GrpcCall final : public OutgoingCall {
 
 class GrpcChannel final : public Channel {
  public:
-  GrpcChannel(std::string address, std::string token, const ClientOptions& options, const TlsFiles& files)
-      : address_(std::move(address)),
+  GrpcChannel(const HostPort& address, std::string token, const ClientOptions& options, const TlsFiles& files)
+      : address_(address.ToString()),
         token_(std::move(token)),
-        tls_(options.tls || options.tls_ca || options.tls_cert || options.tls_server_name) {
+        tls_(options.tls || options.tls_ca || options.tls_cert || options.tls_server_name),
+        mismatch_(address, tls_, files) {
     grpc::ChannelArguments arguments;
     arguments.SetMaxReceiveMessageSize(-1);
     arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);  // gRPC would send even loopback traffic to $http_proxy.
@@ -155,10 +158,14 @@ class GrpcChannel final : public Channel {
     return std::make_unique<GrpcCall>(channel_, address_, token_, path, wait);
   }
 
+ protected:
+  std::string_view ExplainMismatch(std::string_view failure) const override { return mismatch_.Explain(failure); }
+
  private:
   const std::string address_;
   const std::string token_;
   const bool tls_;
+  const TlsMismatch mismatch_;
   std::shared_ptr<grpc::Channel> channel_;
 };
 
@@ -167,11 +174,13 @@ class GrpcChannel final : public Channel {
 absl::StatusOr<std::shared_ptr<Channel>> Channel::Open(std::string_view address, const ClientOptions& options) {
   RR_ASSIGN_OR_RETURN(const HostPort parsed, ParseHostPort(address));
   if (parsed.port == 0) return InvalidArgument("cannot connect to port 0; use the address that the server reports");
+  if (options.tls_server_name)
+    RR_RETURN_IF_ERROR(Within("tls_server_name", CheckName("a host", *options.tls_server_name)));
   RR_ASSIGN_OR_RETURN(std::string token, FindToken(options.token, options.token_file));
   RR_ASSIGN_OR_RETURN(const TlsFiles files,
                       TlsFiles::Load(options.tls_cert, options.tls_key, "tls_ca", options.tls_ca));
   RR_RETURN_IF_ERROR(StartGrpc());
-  return std::make_shared<GrpcChannel>(parsed.ToString(), std::move(token), options, files);
+  return std::make_shared<GrpcChannel>(parsed, std::move(token), options, files);
 }
 
 }  // namespace replayring
