@@ -30,17 +30,29 @@ std::string Unquoted(const std::string& word) {
   return quoted ? word.substr(1, word.size() - 2) : word;
 }
 
-// What follows the role on a line of a token file, without the separator or a comment.
-std::string SecretIn(const std::string& rest) {
-  std::string text = Trimmed(rest);
-  if (text.starts_with(':') || text.starts_with('=')) text = Trimmed(text.substr(1));
-  if (text.starts_with('#')) return "";
-  return Unquoted(Trimmed(text.substr(0, std::min(text.find(" #"), text.find("\t#")))));
+std::string WithoutComment(const std::string& line) {
+  const std::string text = Trimmed(line);
+  return text.starts_with('#') ? "" : Trimmed(text.substr(0, std::min(text.find(" #"), text.find("\t#"))));
 }
 
+// What follows the role on a line of a token file, without the separator or a comment.
+std::string SecretIn(const std::string& rest) {
+  const std::string text = Trimmed(rest);
+  return Unquoted(WithoutComment(text.substr(text.starts_with(':') || text.starts_with('=') ? 1 : 0)));
+}
+
+// Of a client's file: its lines other than comments.
+std::string SoleSecretIn(const std::string& text) {
+  if (CheckToken(Trimmed(text)).ok()) return Unquoted(Trimmed(text));
+  std::string kept;
+  for (const auto& line : absl::StrSplit(text, '\n')) kept += WithoutComment(std::string(line)) + "\n";
+  return Unquoted(Trimmed(kept));
+}
+
+// Docker's --env-file keeps quotes, and `TOKEN=""` must not become a token of two quotation marks.
 std::optional<std::string> Variable(const std::string& name) {
   const char* const value = std::getenv(name.c_str());  // NOLINT(concurrency-mt-unsafe)
-  return value != nullptr ? std::optional(Trimmed(value)) : std::nullopt;
+  return value != nullptr ? std::optional(Unquoted(Trimmed(value))) : std::nullopt;
 }
 
 }  // namespace
@@ -125,7 +137,7 @@ absl::StatusOr<std::string> FindToken(const std::optional<std::string>& token, c
   if (file) {
     RR_ASSIGN_OR_RETURN(const std::string text, ReadUserText("token_file", *file));
     source = fmt::format("token_file {} must hold just the client's token", Quote(*file));
-    found = Unquoted(Trimmed(text));
+    found = SoleSecretIn(text);
   }
   if (token || file || !found.empty()) RR_RETURN_IF_ERROR(Within(source, CheckToken(found)));
   return found;
