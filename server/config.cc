@@ -89,6 +89,7 @@ absl::StatusOr<bool> ParseBool(const std::string& text) {
 
 absl::Status ReadShape(const Entry& entry, Shape& shape) {
   if (!entry.value.IsSequence()) return entry.Expected("a list in square brackets, such as [84, 84]");
+  if (entry.value.size() > size_t{kMaxRank}) return entry.Expected(fmt::format("at most {} axes", kMaxRank));
   for (const YAML::Node& size : entry.value) {
     RR_RETURN_IF_ERROR(Into(shape.emplace_back(), ParseInteger)({entry.key, entry.line, size}));
   }
@@ -159,6 +160,7 @@ absl::Status ReadLimiter(const Entry& map, std::optional<SamplesPerInsert>& resu
 absl::Status ReadTables(const Entry& list, std::vector<Table>& tables) {
   if (list.value.IsNull()) return absl::OkStatus();
   if (!list.value.IsSequence()) return list.Expected("a list, in which each table starts with `- name: ...`");
+  if (list.value.size() > size_t{kMaxTables}) return list.Expected(fmt::format("at most {} tables", kMaxTables));
   for (const YAML::Node& node : list.value) {
     const Entry entry{list.key, node.Mark().line + 1, node};
     Table& table = tables.emplace_back();

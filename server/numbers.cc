@@ -36,9 +36,13 @@ absl::StatusOr<int64_t> ParseInteger(std::string_view text) {
 }
 
 absl::StatusOr<double> ParseSeconds(std::string_view text) {
-  const size_t unit_at = std::min(text.find_first_of("smh"), text.size());
-  const std::string_view unit = text.substr(unit_at);
-  const double scale = unit.empty() || unit == "s" ? 1 : unit == "m" || unit == "min" ? 60 : unit == "h" ? 3600 : 0;
+  const size_t unit_at = std::min(text.find_first_of("smhSMH"), text.size());
+  const std::string unit = absl::AsciiStrToLower(std::string(text.substr(unit_at)));
+  const auto among = [&](std::initializer_list<std::string_view> words) { return std::ranges::count(words, unit) > 0; };
+  const double scale = among({"", "s", "sec", "secs", "second", "seconds"}) ? 1
+                       : among({"m", "min", "mins", "minute", "minutes"})   ? 60
+                       : among({"h", "hr", "hrs", "hour", "hours"})         ? 3600
+                                                                            : 0;
   const absl::StatusOr<double> number = ParseNumber(text.substr(0, unit_at));
   if (number.ok() && scale > 0) return *number * scale;
   return InvalidArgument("expected a number of seconds, or a time such as 30s, 10min or 1.5h, got {}", Quote(text));

@@ -12,7 +12,7 @@ namespace replayring {
 absl::StatusOr<double> ParseNumber(std::string_view text);
 // The same forms, if the value is whole.
 absl::StatusOr<int64_t> ParseInteger(std::string_view text);
-// Seconds, or with a unit: s, m or min, and h.
+// Seconds, or with a unit: s, m or min, and h, which may be spelled out.
 absl::StatusOr<double> ParseSeconds(std::string_view text);
 
 // Bytes, with an optional unit: kB, MB, GB and TB count in thousands, KiB, MiB, GiB and TiB in 1024s.

@@ -110,6 +110,13 @@ def as_sampler(name: str | None) -> str:
     return "" if name is None else as_text("sampler", name)
 
 
+def as_prefix(group: str) -> str:
+    """What the names within a group start with."""
+    if len(group) > 256:  # Longer than any name: it ends a mapping that contains itself.
+        raise InvalidArgument(f"{group[:40]!r}... is nested too deeply or too long; a whole name has at most 256 bytes")
+    return group + "/"
+
+
 def as_stacks(stack: Mapping[str, Any] | None, prefix: str = "") -> list[tuple[str, int, str]]:
     if stack is None:
         return []
@@ -121,5 +128,5 @@ def as_stacks(stack: Mapping[str, Any] | None, prefix: str = "") -> list[tuple[s
         if isinstance(value, Stack):
             stacks.append((name, as_int("a stack's frames", value.frames), as_text("pad", value.pad)))
         else:
-            stacks += as_stacks(value, name + "/")
+            stacks += as_stacks(value, as_prefix(name))
     return stacks

@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from replayring._arguments import as_text
+from replayring._arguments import as_prefix, as_text
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in tree.items():
         name = prefix + as_text("a field's name", key)
         if isinstance(value, Mapping) and value:
-            yield from flatten(value, name + "/")
+            yield from flatten(value, as_prefix(name))
         else:
             yield name, value
 
