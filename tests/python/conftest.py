@@ -1,7 +1,9 @@
 """Fixtures for every test. Whatever one of them starts, it also ends."""
 
 import contextlib
+import os
 import signal
+import tempfile
 
 import pytest
 
@@ -19,6 +21,8 @@ REMOTE_TRANSPORTS = [transport for transport in TRANSPORTS if transport != "loca
 def pytest_configure():
     # A shell starts a background job with SIGINT ignored, and the tests' child processes would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    for role in ("", "ACTOR_", "LEARNER_", "ADMIN_"):  # A developer's own would close every server of the tests.
+        os.environ.pop(f"REPLAYRING_{role}TOKEN", None)
 
 
 @pytest.fixture(autouse=True)
@@ -54,6 +58,17 @@ def server():
 
 
 @pytest.fixture
+def start(cleanup):
+    """Starts an `rr.Server` with a shared-memory socket in a folder of its own."""
+
+    def start(*tables, **options):
+        folder = cleanup.enter_context(tempfile.TemporaryDirectory(dir="/tmp"))  # A socket's path must be short.
+        return cleanup.enter_context(rr.Server(tables, **{"shm_socket": f"{folder}/shm"} | options))
+
+    return start
+
+
+@pytest.fixture
 def connect(cleanup):
     """Makes clients of anything with an `address`. The local transport needs an `rr.Server`."""
 
@@ -62,11 +77,11 @@ def connect(cleanup):
         with contextlib.suppress(rr.Error):
             client.close(timeout=0)
 
-    def connect(server, transport, timeout=PATIENCE):
+    def connect(server, transport, timeout=PATIENCE, **options):
         if transport == "local":
-            client = server.client(timeout=timeout)
+            client = server.client(timeout=timeout, **options)
         else:
-            client = rr.connect(server.address, transport=transport, timeout=timeout)
+            client = rr.connect(server.address, transport=transport, timeout=timeout, **options)
         cleanup.callback(close, client)
         assert client.transport == transport
         return client

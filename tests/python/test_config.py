@@ -7,7 +7,7 @@ import pytest
 import replayring as rr
 from processes import run
 from proxy import reserved_address
-from tables import table
+from tables import new_writer, table, write
 
 CONFIG = """\
 # Für den Roboter.
@@ -193,3 +193,57 @@ def test_every_setting_of_a_sampler_and_the_limiter_is_read(serve, connect, save
 def test_a_mistake_in_a_sampler_or_the_limiter_is_reported(save, old, new, facts):
     message = refusal(save(PACED.replace(old, new)))
     assert [fact for fact in ["my config.yaml", *facts] if fact not in message] == [], message
+
+
+def test_the_settings_of_checkpoints_access_and_limits_are_read(serve, connect, save, tmp_path):
+    (tmp_path / "tokens").write_text("admin: a\n")
+    text = f"""\
+        checkpoint_dir: ~/saved
+        checkpoint_keep: 1
+        token_file: "{tmp_path}/tokens"  # Quoted.
+        max_connections: 1e0
+        transit_limit: 1 MiB
+        shm_access: none
+    """
+    config = save(text.replace("\n", "\r\n").encode("utf-8-sig"))
+    server = serve("--config", config, env={"HOME": str(tmp_path)})
+    with pytest.raises(rr.PermissionDenied):
+        connect(server, "grpc")
+    client = connect(server, "grpc", token="a")
+    paths = [client.checkpoint() for _ in range(2)]
+    assert [str(path) for path in (tmp_path / "saved").glob("*.rr")] == paths[1:]
+    with pytest.raises(rr.ResourceExhausted, match="transit_limit"):
+        client.publish("policy", {"w": bytes(2 << 20)})
+    with new_writer(client, num_envs=1) as writer:
+        write(writer, [7])
+        with pytest.raises(rr.ResourceExhausted, match="max_connections of 1 "):
+            client.sample("t", batch_size=1)
+
+
+@pytest.mark.parametrize("time", ["172800", "172_800 s", "172800 Seconds", "2880m", "2880 mins", "48h", "48 hours"])
+def test_times_take_units(save, time):
+    assert "got 172800\n" in refusal(save(f"lease_timeout: {time}"))  # Too long, so that the message shows the value.
+
+
+@pytest.mark.parametrize(
+    ("line", "facts"),
+    [
+        ("checkpoint_interval: 500ms", ["line 2", '"500ms"', "10min"]),
+        ("checkpoint_keep: all", ["line 2", '"all"']),
+        ("checkpoint_dir:", ["line 2", "checkpoint_dir"]),
+        ("token_file:", ["line 2", "token_file"]),
+        ("tokens: {admin: s3cret}", ["line 2", '"tokens"', '"token_file"']),
+        ("tls_ca: ca.pem", ["line 2", '"tls_ca"', '"tls_client_ca"']),
+        ("allow_unauthenticated: maybe", ["line 2", "true or false"]),
+        ("max_connections: 1e30", ["line 2", "max_connections"]),
+        ("transit_limit: 1e9TiB", ["line 2", "transit_limit"]),
+        ("tables: [{fields: &a {a: *a}}]", ["line 2", "16 levels"]),
+        ("tables: [{fields: {x: {dtype: int8, shape: [1, 1, 1, 1, 1, 1, 1, 1, 1]}}}]", ["line 2", "8 axes"]),
+        pytest.param(f"tables: [&t {{}}{', *t' * 16384}]", ["line 2", "16384 tables"], id="tables"),
+        pytest.param("#" * 2**20, ["larger than 1 MiB"], id="bytes"),
+    ],
+)
+def test_a_mistake_in_a_setting_or_a_passed_limit_is_reported(save, line, facts):
+    message = refusal(save(f"threads: 1\n{line}\n"))
+    assert [fact for fact in ["my config.yaml", *facts] if fact not in message] == [], message
+    assert "s3cret" not in message
