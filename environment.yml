@@ -22,6 +22,9 @@ dependencies:
   - yaml-cpp=0.8
   - xxhash=0.8
   - prometheus-cpp=1.3
+  - nlohmann_json=3
+  - openssl=3
+  - zlib=1
   - libtorch=2.13
   # Python: the oldest supported version
   - python=3.11
@@ -41,6 +44,8 @@ dependencies:
   - grpcio=1.83
   - protobuf=7
   - grpcurl=1
+  - prometheus=2
+  - prometheus_client=0
   # Linters
   - clang-22=22  # The compiler headers that clang-tidy needs.
   - clang-format=22

@@ -143,8 +143,8 @@ TEST_P(TorchTest, TensorsShareMemoryAndKeepItAlive) {
 TEST(TorchConvertTest, TensorsThatCannotBeViewedAreRefused) {
   const auto refused = [](const char* text) { return Fails(absl::StatusCode::kInvalidArgument, text); };
   EXPECT_THAT(FromTensors({{"z", at::zeros({1}, at::kComplexFloat)}}), refused("\"z\": ComplexFloat"));
-  EXPECT_THAT(FromTensor(at::Tensor()), refused("dense CPU tensor"));
-  EXPECT_THAT(FromTensor(at::empty({1}, at::kMeta)), refused("dense CPU tensor"));
+  EXPECT_THAT(FromTensor(at::Tensor()), refused("dense CPU or CUDA tensor"));
+  EXPECT_THAT(FromTensor(at::empty({1}, at::kMeta)), refused("dense CPU or CUDA tensor"));
 }
 
 TEST_P(TorchTest, TransitionsAndUpdatesTakeAndGiveTensors) {

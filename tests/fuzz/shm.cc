@@ -82,6 +82,8 @@ std::vector<std::string> ShmSeeds() {
   std::vector<std::string> seeds;
   uint8_t kind = kSharedAnswer;
   for (const v1::Query& query : Queries()) {
+    const uint8_t answer_kind = kind++;
+    if (query.table() == "fifo") continue;  // A queue gives nothing to a client that has hung up.
     v1::ShmRequest request;
     *request.mutable_query() = query;
     request.add_released(1);
@@ -89,7 +91,7 @@ std::vector<std::string> ShmSeeds() {
     const std::string message = request.SerializeAsString();
     seeds.push_back(Join({{kRequest, message}}));
     seeds.push_back(Join({{kRequest + 1, Framed(message)}}));
-    seeds.push_back(Join({{kind++, Converse(Framed(message)).at(0).SerializeAsString()}}));
+    seeds.push_back(Join({{answer_kind, Converse(Framed(message)).at(0).SerializeAsString()}}));
   }
   for (const v1::UpdateRequest& update : Updates()) {
     v1::ShmRequest request;

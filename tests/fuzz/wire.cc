@@ -17,10 +17,11 @@ namespace {
 constexpr uint8_t kAnswer = 64;  // Plus the index of the query that it answers.
 constexpr uint8_t kMore = 128;   // A further message of the same call.
 
-// Its client is gone as soon as the server would wait.
+// Its client is gone as soon as the server would wait. A queue also asks before it gives anything away.
 class MemoryCall final : public IncomingCall {
  public:
-  explicit MemoryCall(std::deque<std::string> incoming) : incoming_(std::move(incoming)) {}
+  explicit MemoryCall(std::deque<std::string> incoming)
+      : incoming_(std::move(incoming)), patient_(incoming_.front().find("fifo") != std::string::npos) {}
 
   absl::Status Write(const Header* header, const Payload& payload) override {
     std::vector<grpc::Slice> slices;
@@ -41,12 +42,13 @@ class MemoryCall final : public IncomingCall {
     return DecodeFrame(frame, header, payload);
   }
 
-  bool cancelled() const override { return true; }
+  bool cancelled() const override { return !std::exchange(patient_, false); }
   std::string_view token() const override { return {}; }
   const std::string& last_written() const { return last_written_; }
 
  private:
   std::deque<std::string> incoming_;
+  mutable bool patient_;
   std::string last_written_;
 };
 
