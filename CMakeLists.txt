@@ -29,6 +29,10 @@ if(REPLAYRING_GRPC)
   target_link_libraries(replayring INTERFACE replayring_server replayring_remote)
   add_library(replayring::replayring ALIAS replayring)
 
+  if(NOT SKBUILD)
+    include(cmake/Install.cmake)
+  endif()
+
   if(REPLAYRING_PYTHON)
     add_subdirectory(python)
   endif()

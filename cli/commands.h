@@ -13,6 +13,7 @@ namespace replayring {
 struct ServeFlags {
   std::optional<std::string> config;
   std::optional<std::string> listen;
+  std::optional<std::string> metrics_listen;
   std::optional<std::string> memory_limit;
   std::optional<int64_t> threads;
   std::optional<std::string> shm_socket;
@@ -42,10 +43,16 @@ struct RemoteFlags {
   }
 };
 
+struct TopFlags {
+  std::string interval = "1s";
+  std::optional<int64_t> count;
+};
+
 // Serves until SIGINT or SIGTERM.
 absl::Status Serve(const ServeFlags& flags);
 absl::Status TakeCheckpoint(const RemoteFlags& flags);
-absl::Status PrintInfo(const RemoteFlags& flags);
+absl::Status PrintInfo(const RemoteFlags& flags, bool json);
+absl::Status Top(const RemoteFlags& remote, const TopFlags& flags);
 absl::Status PrintHealth(const RemoteFlags& flags);
 
 }  // namespace replayring

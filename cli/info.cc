@@ -1,5 +1,6 @@
-// `replayring info`: the tables, for a person to read.
+// `replayring info`: the tables.
 #include "cli/commands.h"
+#include "cli/info_json.h"
 #include "core/samplers/settings.h"
 #include "core/schema.h"
 #include "core/sizes.h"
@@ -32,16 +33,23 @@ void PrintTable(const TableInfo& info) {
 
 }  // namespace
 
-absl::Status PrintInfo(const RemoteFlags& flags) {
+absl::Status PrintInfo(const RemoteFlags& flags, bool json) {
   RR_ASSIGN_OR_RETURN(const Client client, Connect(flags.address, flags.ToOptions()));
   RR_ASSIGN_OR_RETURN(const std::vector<std::string> names, client.Tables());
-  fmt::print("{} has {}\n", flags.address, Count(std::ssize(names), "table"));
+  std::vector<TableInfo> tables;
   for (const std::string& name : names) {
-    const absl::StatusOr<TableInfo> info = client.Info(name);
+    absl::StatusOr<TableInfo> info = client.Info(name);
     if (absl::IsNotFound(info.status())) continue;  // Deleted since it was listed.
-    RR_RETURN_IF_ERROR(info.status());
+    RR_ASSIGN_OR_RETURN(tables.emplace_back(), std::move(info));
+  }
+  if (json) {
+    fmt::print("{}\n", InfoAsJson(flags.address, tables));
+    return absl::OkStatus();
+  }
+  fmt::print("{} has {}\n", flags.address, Count(std::ssize(tables), "table"));
+  for (const TableInfo& info : tables) {
     fmt::print("\n");
-    PrintTable(*info);
+    PrintTable(info);
   }
   return absl::OkStatus();
 }

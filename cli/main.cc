@@ -18,6 +18,7 @@ CLI::App* AddServe(CLI::App& app, ServeFlags& flags) {
   serve->add_option("--config", flags.config, "A YAML file of tables and settings")->type_name("FILE");
   serve->add_option("--listen", flags.listen, fmt::format("Port 0 picks a free one [{}]", kDefaultAddress))
       ->type_name("HOST:PORT");
+  serve->add_option("--metrics-listen", flags.metrics_listen, "Serve Prometheus metrics there")->type_name("HOST:PORT");
   serve->add_option("--memory-limit", flags.memory_limit, "For tables and weights, such as 4GiB [80% of the memory]")
       ->type_name("SIZE");
   serve->add_option("--threads", flags.threads, "For one gather or append [all CPUs]")->type_name("N");
@@ -32,7 +33,7 @@ CLI::App* AddServe(CLI::App& app, ServeFlags& flags) {
   serve->add_option("--checkpoint-interval", flags.checkpoint_interval, "Such as 90s or 1h; 0 for no timer [10min]")
       ->type_name("TIME");
   serve->add_option("--checkpoint-keep", flags.checkpoint_keep, "How many checkpoints to keep [3]")->type_name("N");
-  serve->add_option("--token-file", flags.token_file, "Lines of `actor: TOKEN`, `learner: TOKEN` or `admin: TOKEN`")
+  serve->add_option("--token-file", flags.token_file, "Lines of `ROLE: TOKEN`: actor, learner, admin or monitor")
       ->type_name("FILE");
   serve->add_option("--tls-cert", flags.tls_cert, "The server's certificate, for TLS")->type_name("FILE");
   serve->add_option("--tls-key", flags.tls_key, "Its private key")->type_name("FILE");
@@ -69,6 +70,15 @@ CLI::App* AddRemote(CLI::App& app, const std::string& name, const std::string& d
   return command;
 }
 
+CLI::App* AddTop(CLI::App& app, RemoteFlags& remote, TopFlags& flags) {
+  CLI::App* top = AddRemote(app, "top", "Watch a server's tables, and who waits for whom. Press q to leave.", remote);
+  top->add_option("--interval", flags.interval, "Between views, such as 0.5s")
+      ->type_name("TIME")
+      ->capture_default_str();
+  top->add_option("--count", flags.count, "Print so many views as plain text, and exit")->type_name("N");
+  return top;
+}
+
 int Main(int argc, char** argv) {
   QuietenGrpc();
   CLI::App app("A replay buffer for reinforcement learning, run as a service.", "replayring");
@@ -76,10 +86,15 @@ int Main(int argc, char** argv) {
   app.require_subcommand(0, 1);
   ServeFlags serve_flags;
   RemoteFlags remote_flags;
+  TopFlags top_flags;
+  bool json = false;
   const CLI::App* serve = AddServe(app, serve_flags);
-  const CLI::App* info = AddRemote(app, "info", "Describe a server's tables.", remote_flags);
+  CLI::App* info = AddRemote(app, "info", "Describe a server's tables.", remote_flags);
+  info->add_flag("--json", json, "Print JSON, for scripts");
+  const CLI::App* top = AddTop(app, remote_flags, top_flags);
   const CLI::App* checkpoint = AddRemote(app, "checkpoint", "Have a server save, and wait for that.", remote_flags);
   AddRemote(app, "health", "Exit with 0 if a server is serving, and with 1 if not.", remote_flags);
+  app.footer("Example: replayring serve --help\nExits with 1 on a failure, and with 2 for a bad flag or config file.");
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -91,7 +106,8 @@ int Main(int argc, char** argv) {
   }
 
   const absl::Status status = serve->parsed()        ? Serve(serve_flags)
-                              : info->parsed()       ? PrintInfo(remote_flags)
+                              : info->parsed()       ? PrintInfo(remote_flags, json)
+                              : top->parsed()        ? Top(remote_flags, top_flags)
                               : checkpoint->parsed() ? TakeCheckpoint(remote_flags)
                                                      : PrintHealth(remote_flags);
   if (status.ok()) return 0;

@@ -18,6 +18,7 @@ absl::StatusOr<ServerConfig> Configure(const ServeFlags& flags) {
   }
   ServerOptions& options = config.options;
   if (flags.listen) options.address = *flags.listen;
+  if (flags.metrics_listen) options.metrics_address = flags.metrics_listen;
   if (flags.threads) options.threads = flags.threads;
   if (flags.shm_socket) options.shm_socket = flags.shm_socket;
   if (flags.shm_access) options.shm_access = *flags.shm_access;

@@ -35,6 +35,7 @@ absl::StatusOr<Writer> OpenWriter(const std::shared_ptr<Connection>& connection,
 
 template <typename Item>
 absl::StatusOr<Item> Gather(const Connection& connection, Query query, const Arrays& out, Timeout timeout) {
+  query.client_id = connection.id();
   RR_RETURN_IF_ERROR(ExpectOut(out, query));
   RR_RETURN_IF_ERROR(CheckQuery(query));
   RR_ASSIGN_OR_RETURN(Connection::Call call, connection.Begin(timeout));
@@ -52,8 +53,9 @@ absl::StatusOr<Item> Gather(const Connection& connection, Query query, const Arr
 }
 
 template <typename Item>
-absl::StatusOr<Stream<Item>> OpenStream(const std::shared_ptr<Connection>& connection, const Query& query,
+absl::StatusOr<Stream<Item>> OpenStream(const std::shared_ptr<Connection>& connection, Query query,
                                         std::optional<int64_t> prefetch, Timeout timeout) {
+  query.client_id = connection->id();
   RR_RETURN_IF_ERROR(CheckRange("prefetch", prefetch.value_or(0), 0, kMaxPrefetch));
   RR_RETURN_IF_ERROR(CheckQuery(query));
   RR_ASSIGN_OR_RETURN(Connection::Call call, connection->Begin(timeout));

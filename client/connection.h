@@ -11,6 +11,7 @@
 #include "client/transport.h"
 #include "core/fork.h"
 #include "core/mutex.h"
+#include "core/random.h"
 #include "core/wait.h"
 #include "replayring/client.h"
 
@@ -44,6 +45,7 @@ class Connection {
         transport_(std::move(transport)) {}
 
   std::string_view transport_name() const;
+  uint64_t id() const { return id_; }
   const ForkGuard& fork_guard() const { return fork_guard_; }
 
   // Each fails in a forked child before it takes any lock.
@@ -57,6 +59,7 @@ class Connection {
   const ClientOptions options_;
   const std::string_view first_transport_name_;
   const std::weak_ptr<Transport> any_transport_;  // Needs no lock, so a forked child can ask its name.
+  const uint64_t id_ = RandomId();
   const ForkGuard fork_guard_;
   std::atomic<bool> closed_ = false;  // Set once the writers have had their time to flush.
   mutable Mutex mutex_;

@@ -110,6 +110,7 @@ class LocalTransport final : public Transport {
   }
 
   absl::StatusOr<WeightSet> Fetch(std::string_view name, int64_t newer_than, Wait& wait) override {
+    RR_RETURN_IF_ERROR(rights_.Check(Action::kFetch));
     RR_ASSIGN_OR_RETURN(WeightSet weights, database_->weights().Fetch(name, newer_than, wait));
     RR_ASSIGN_OR_RETURN(weights.arrays, CloneArrays(weights.arrays, database_->pool().allocator()));
     return weights;

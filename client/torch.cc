@@ -15,9 +15,14 @@ namespace replayring {
 namespace {
 
 // In the order of DType.
-constexpr std::array<at::ScalarType, kNumDTypes> kScalarTypes = {
-    at::kBool,   at::kChar,   at::kShort, at::kInt,      at::kLong,  at::kByte,  at::kUInt16,
-    at::kUInt32, at::kUInt64, at::kHalf,  at::kBFloat16, at::kFloat, at::kDouble};
+constexpr std::array<at::ScalarType, kNumDTypes> kScalarTypes = {at::kBool,   at::kChar,     at::kShort,  at::kInt,
+                                                                 at::kLong,   at::kByte,
+#if TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR >= 203
+                                                                 at::kUInt16, at::kUInt32,   at::kUInt64,
+#else
+    at::ScalarType::Undefined, at::ScalarType::Undefined, at::ScalarType::Undefined,
+#endif
+                                                                 at::kHalf,   at::kBFloat16, at::kFloat,  at::kDouble};
 
 // Through c10's device-neutral interface, so that one build serves libtorch with or without CUDA.
 GpuStream CurrentStream([[maybe_unused]] at::Device device) {
@@ -77,6 +82,8 @@ absl::StatusOr<Arrays> FromTensors(const Tensors& tensors) {
 }
 
 at::Tensor ToTensor(const Array& array) {
+  const at::ScalarType type = kScalarTypes[static_cast<size_t>(array.dtype())];
+  TORCH_CHECK(type != at::ScalarType::Undefined, "libtorch has ", DTypeName(array.dtype()), " only from 2.3 on");
   Shape strides = array.strides();
   for (int64_t& stride : strides) stride /= DTypeSize(array.dtype());
   at::Device device = at::kCPU;
@@ -87,8 +94,7 @@ at::Tensor ToTensor(const Array& array) {
   }
   return at::from_blob(
       array.bytes(), {array.shape().data(), array.rank()}, {strides.data(), strides.size()},
-      [owner = array.owner()](void* /*data*/) {},
-      at::TensorOptions(kScalarTypes[static_cast<size_t>(array.dtype())]).device(device), device);
+      [owner = array.owner()](void* /*data*/) {}, at::TensorOptions(type).device(device), device);
 }
 
 Tensors ToTensors(const Arrays& arrays) {

@@ -27,8 +27,10 @@ endif()
 
 if(REPLAYRING_GRPC)
   # Protobuf's own package file, where it has one, also names the Abseil libraries that it needs.
+  set(REPLAYRING_PROTOBUF_MODE CONFIG)
   find_package(Protobuf CONFIG QUIET)
   if(NOT Protobuf_FOUND)
+    set(REPLAYRING_PROTOBUF_MODE MODULE)
     replayring_find(Protobuf MODULE)
   endif()
   # Unused, but without it Debian's package file for gRPC stops CMake with an error that names no package.
@@ -39,6 +41,8 @@ if(REPLAYRING_GRPC)
   replayring_find(OpenSSL)  # The one that gRPC brings.
   replayring_find(gRPC CONFIG)
   replayring_find(CLI11 CONFIG)
+  replayring_find(nlohmann_json CONFIG)
+  replayring_find(prometheus-cpp CONFIG)
   replayring_find(yaml-cpp CONFIG)
 endif()
 

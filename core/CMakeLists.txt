@@ -37,6 +37,7 @@ add_library(replayring_core STATIC
   length_buckets.cc
   log.cc
   memory_budget.cc
+  meter.cc
   pages.cc
   query.cc
   rings.cc
@@ -58,7 +59,8 @@ add_library(replayring_core STATIC
   update.cc
   wait.cc
   weight_store.cc)
-target_include_directories(replayring_core PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR})
+target_include_directories(replayring_core PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include;${PROJECT_SOURCE_DIR}>")
+target_compile_features(replayring_core PUBLIC cxx_std_20)
 target_include_directories(replayring_core SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 target_link_libraries(replayring_core
   PUBLIC absl::cleanup absl::inlined_vector absl::status absl::statusor absl::strings fmt::fmt Threads::Threads

@@ -68,10 +68,13 @@ absl::Status Rights::Check(Action action) const {
     return absl::UnauthenticatedError(
         "the server needs a token, and got none or a wrong one; give token or token_file, or set REPLAYRING_TOKEN");
   }
+  if (action == Action::kLook || (action == Action::kFetch && roles_ != BitOf(Role::kMonitor))) return absl::OkStatus();
+  if (action == Action::kFetch)
+    return absl::PermissionDeniedError("a token with the role monitor cannot fetch weights");
   const Role needed = action == Action::kWrite   ? Role::kActor
                       : action == Action::kLearn ? Role::kLearner
                                                  : Role::kAdmin;
-  if (action == Action::kLook || (roles_ & (BitOf(needed) | BitOf(Role::kAdmin))) != 0) return absl::OkStatus();
+  if ((roles_ & (BitOf(needed) | BitOf(Role::kAdmin))) != 0) return absl::OkStatus();
   return absl::PermissionDeniedError(fmt::format("this call needs a token with the role {}{}", WordFor(needed),
                                                  needed != Role::kAdmin ? " or admin" : ""));
 }
@@ -83,7 +86,7 @@ absl::StatusOr<Keyring> Keyring::Load(const std::vector<Token>& tokens, const st
     RR_ASSIGN_OR_RETURN(const std::string text, ReadUserText("token_file", *file));
     RR_RETURN_IF_ERROR(Within("token_file " + Quote(*file), keyring.AddLines(text)));
   }
-  for (const Role role : {Role::kActor, Role::kLearner, Role::kAdmin}) {
+  for (const Role role : {Role::kActor, Role::kLearner, Role::kAdmin, Role::kMonitor}) {
     const std::string name = fmt::format("REPLAYRING_{}_TOKEN", absl::AsciiStrToUpper(std::string(WordFor(role))));
     // One that is set but empty is refused too: whoever set it expects a server that is closed.
     if (const std::optional<std::string> value = Variable(name))
@@ -109,7 +112,7 @@ absl::Status Keyring::AddLines(const std::string& text) {
     const size_t gap = std::min(line.find_first_of(":= \t"), line.size());
     const absl::StatusOr<Role> role = ParseChoice<Role>(absl::AsciiStrToLower(line.substr(0, gap)));
     // Its own message would quote what may be a token.
-    if (!role.ok()) return InvalidArgument("{}: expected `actor: TOKEN`, `learner: TOKEN` or `admin: TOKEN`", place);
+    if (!role.ok()) return InvalidArgument("{}: expected `ROLE: TOKEN`, with actor, learner, admin or monitor", place);
     RR_RETURN_IF_ERROR(Within(place, Add(*role, SecretIn(line.substr(gap)))));
   }
   return keys_.size() > before ? absl::OkStatus() : InvalidArgument("has no token");
@@ -132,6 +135,11 @@ Rights Keyring::RightsOf(std::string_view token) const {
 
 absl::StatusOr<std::string> FindToken(const std::optional<std::string>& token, const std::optional<std::string>& file) {
   if (token && file) return InvalidArgument("give either token or token_file");
+  if (const std::string named = Variable("REPLAYRING_TOKEN_FILE").value_or(""); !token && !file && !named.empty()) {
+    if (!Variable("REPLAYRING_TOKEN").value_or("").empty())
+      return InvalidArgument("set either REPLAYRING_TOKEN or REPLAYRING_TOKEN_FILE");
+    return Within("REPLAYRING_TOKEN_FILE", FindToken({}, named));
+  }
   std::string source = token ? "token" : "REPLAYRING_TOKEN";
   std::string found = token ? Trimmed(*token) : Variable(source).value_or("");
   if (file) {

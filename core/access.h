@@ -17,7 +17,8 @@ inline constexpr size_t kMaxTokenBytes = 1024;
 
 // What a request does, as far as roles go.
 enum class Action : uint8_t {
-  kLook,    // At tables and published weights. Every role may.
+  kLook,    // At tables' settings and figures. Every role may.
+  kFetch,   // Published weights.
   kWrite,   // Steps.
   kLearn,   // Sample, write back and publish.
   kManage,  // Tables and checkpoints.
@@ -61,7 +62,8 @@ class Keyring {
   std::vector<Key> keys_;
 };
 
-// A client's token: the one given, the file's, or else REPLAYRING_TOKEN. Empty if there is none.
+// A client's token: the one given, the file's, or else that of REPLAYRING_TOKEN or REPLAYRING_TOKEN_FILE. Empty if
+// there is none.
 absl::StatusOr<std::string> FindToken(const std::optional<std::string>& token, const std::optional<std::string>& file);
 
 }  // namespace replayring

@@ -50,7 +50,7 @@ struct Choices<Reduce> {
 template <>
 struct Choices<Role> {
   static constexpr std::string_view kOption = "a token's role";
-  static constexpr auto kWords = std::to_array<std::string_view>({"actor", "learner", "admin"});
+  static constexpr auto kWords = std::to_array<std::string_view>({"actor", "learner", "admin", "monitor"});
 };
 
 template <typename Enum>

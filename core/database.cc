@@ -97,6 +97,19 @@ absl::StatusOr<std::vector<std::string>> Database::TableNames() const {
   return NamesLocked();
 }
 
+absl::StatusOr<ServerStats> Database::Stats() const {
+  Tables tables;
+  {
+    const MutexLock lock(mutex_);
+    RR_RETURN_IF_ERROR(closed_);
+    tables = tables_;
+  }
+  ServerStats stats{.uptime = ToSeconds(Clock::now() - started_), .memory = budget_->Stats()};
+  if (checkpointer_ != nullptr) stats.checkpoints = checkpointer_->Stats();
+  for (const auto& [name, store] : tables) stats.tables.push_back(store->Stats());
+  return stats;
+}
+
 std::vector<std::string> Database::NamesLocked() const {
   std::vector<std::string> names;
   names.reserve(tables_.size());
@@ -109,6 +122,7 @@ absl::Status Database::UseCheckpoints(const CheckpointOptions& options, std::spa
   const auto make = [this](const Table& table) { return TableStore::Create(table, *budget_, executor_); };
   RR_ASSIGN_OR_RETURN(Contents contents, checkpointer_->Restore(configured, make, wait));
   for (NamedWeights& weights : contents.weights) RR_RETURN_IF_ERROR(weights_.Restore(std::move(weights)));
+  for (const std::shared_ptr<TableStore>& store : contents.tables) store->StartStats();
   const MutexLock lock(mutex_);
   for (const std::shared_ptr<TableStore>& store : contents.tables) tables_.emplace(store->table().name, store);
   checkpointer_->Start([this] { return CurrentContents(); });

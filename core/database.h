@@ -63,6 +63,7 @@ class Database {
   absl::Status DeleteTable(std::string_view name);
   absl::StatusOr<std::shared_ptr<TableStore>> Find(std::string_view name) const;
   absl::StatusOr<std::vector<std::string>> TableNames() const;
+  absl::StatusOr<ServerStats> Stats() const;
 
   // Makes all present and future requests Unavailable, and hands over the tables and weights. The first call gets them.
   std::optional<Contents> Shutdown();
@@ -78,6 +79,7 @@ class Database {
   void ExpireLeases();
 
   const uint64_t run_id_ = RandomId();
+  const Clock::time_point started_ = Clock::now();
   const ForkGuard fork_guard_;
   const double lease_timeout_;
   const std::shared_ptr<Executor> executor_;

@@ -56,8 +56,8 @@ void Gate::NoteLeasesChanged() {
 }
 
 void Gate::CountDraw(const Demand& demand, int64_t slices) {
-  const bool by_steps = table_.limiter && table_.limiter->unit == SampleUnit::kSteps && !demand.rule.transitions;
-  counts_.sampled += slices * (by_steps ? demand.rule.length : 1);
+  const bool by_steps = table_.limiter && table_.limiter->unit == SampleUnit::kSteps;
+  counts_.sampled += slices * (by_steps ? demand.steps() : 1);
   if (slices > 0) unmet_.reset();
   // A poll of a queue with min_batch_size=0 is served with nothing.
   if (slices == 0) unmet_ = Demand{demand.rule, demand.sampler, 1, demand.from_queue};
@@ -139,6 +139,11 @@ bool Gate::AdmitsDraw(const Demand& demand) {
   if (episodes_.steps() < table_.min_steps || IsShort(demand)) return false;
   if (!table_.limiter || Balance(*table_.limiter) >= -table_.limiter->tolerance) return true;
   return QueueHoldingAnAppend().has_value();
+}
+
+Hold Gate::HoldOn(const Demand& demand) const {
+  if (episodes_.steps() < table_.min_steps) return Hold::kMinSteps;
+  return IsShort(demand) ? Hold::kNoData : Hold::kSampleLimiter;
 }
 
 std::string Gate::WhyDrawWaits(const Demand& demand) {

@@ -12,6 +12,7 @@
 #include "core/leases.h"
 #include "core/mutex.h"
 #include "core/samplers/queue_index.h"
+#include "core/stats.h"
 #include "core/steps.h"
 
 namespace replayring {
@@ -22,6 +23,9 @@ struct Demand {
   std::optional<size_t> sampler;  // None for a uniform draw.
   int64_t least = 1;              // Slices.
   bool from_queue = false;
+
+  // That each slice counts as.
+  int64_t steps() const { return rule.transitions ? 1 : rule.length; }
 };
 
 // It only answers questions; the table does the waiting, and tells it who waits. Whether such a call is still held
@@ -46,9 +50,11 @@ class Gate {
   // An error for steps that no amount of waiting would let in.
   absl::Status CheckOwnSlices(const Steps& steps) const;
   bool AdmitsAppend(const Steps& steps);
+  Hold HoldOn(const Steps& steps) { return QueueHolding(steps) ? Hold::kQueueFull : Hold::kAppendLimiter; }
   std::string WhyAppendWaits(const Steps& steps);
 
   bool AdmitsDraw(const Demand& demand);
+  Hold HoldOn(const Demand& demand) const;
   std::string WhyDrawWaits(const Demand& demand);
   // An error for a draw that waits for appends which themselves wait for a draw.
   absl::Status CheckDeadlock(const Demand& demand);

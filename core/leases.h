@@ -64,6 +64,7 @@ class Leases {
   // How many environments no writer has had yet.
   int64_t never_leased() const { return never_leased_; }
   bool all_leased() const { return leased_ == std::ssize(owners_); }
+  int64_t leased() const { return leased_; }
   int64_t size() const { return std::ssize(leases_); }
 
   // Of the remote writers, present and former.

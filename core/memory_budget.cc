@@ -14,6 +14,11 @@ MemoryBudget::MemoryBudget(int64_t limit, int64_t system_memory, std::optional<i
       ceiling_(std::max(system_memory, limit_ + limit_ / 8)),
       transit_limit_(transit_limit.value_or(kHugeSize)) {}
 
+MemoryStats MemoryBudget::Stats() const {
+  const MutexLock lock(mutex_);
+  return {limit_, stored_, in_transit_};
+}
+
 absl::StatusOr<Reservation> MemoryBudget::ReserveStorage(int64_t bytes, int64_t replacing) {
   const MutexLock lock(mutex_);
   const int64_t used = stored_ - replacing;

@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "core/mutex.h"
+#include "core/stats.h"
 
 namespace replayring {
 
@@ -22,6 +23,7 @@ class MemoryBudget : public std::enable_shared_from_this<MemoryBudget> {
   MemoryBudget(int64_t limit, int64_t system_memory, std::optional<int64_t> transit_limit = {});
 
   int64_t limit() const { return limit_; }
+  MemoryStats Stats() const;
   // With nothing stored.
   int64_t most_in_transit() const { return std::min(ceiling_, transit_limit_); }
 

@@ -49,6 +49,7 @@ struct Query {
   std::vector<Stack> stack = {};
   std::optional<TransitionRequest> transitions = {};
   std::vector<Field> expected = {};  // The dtypes and whole shapes of the caller's own output arrays.
+  uint64_t client_id = 0;            // Only for counting learners.
 
   int64_t batch_size() const;
 };

@@ -39,6 +39,12 @@ inline absl::Status Within(const std::string& context, const absl::Status& statu
   return status.ok() ? status : absl::Status(status.code(), context + ": " + Message(status));
 }
 
+template <typename T>
+absl::StatusOr<T> Within(const std::string& context, absl::StatusOr<T> result) {
+  if (!result.ok()) return Within(context, result.status());
+  return result;
+}
+
 }  // namespace replayring
 
 #define RR_RETURN_IF_ERROR(expression)                                         \

@@ -28,4 +28,11 @@ int64_t SystemMemory(const std::filesystem::path& root) {
   return memory;
 }
 
+int64_t ResidentMemory() {
+  int64_t mapped_pages = 0;
+  int64_t resident_pages = 0;
+  std::ifstream("/proc/self/statm") >> mapped_pages >> resident_pages;
+  return resident_pages * sysconf(_SC_PAGESIZE);
+}
+
 }  // namespace replayring

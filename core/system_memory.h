@@ -9,4 +9,7 @@ namespace replayring {
 // is less. `root` is where /proc and /sys are found.
 int64_t SystemMemory(const std::filesystem::path& root = "/");
 
+// What this process has in RAM, or 0 without /proc.
+int64_t ResidentMemory();
+
 }  // namespace replayring

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "absl/cleanup/cleanup.h"
 #include "core/gpu/gpu_kernels.h"
 #include "core/log.h"
 #include "core/samplers/priority_index.h"
@@ -74,8 +75,43 @@ TableInfo TableStore::Info() const {
   info.sampled = sampled_;
   info.writers = leases_.size();
   info.stale_updates = stale_updates_;
-  for (const auto& sampler : samplers_) info.dropped += sampler->dropped();
+  info.dropped = Dropped();
   return info;
+}
+
+int64_t TableStore::Dropped() const {
+  int64_t dropped = 0;
+  for (const auto& sampler : samplers_) dropped += sampler->dropped();
+  return dropped;
+}
+
+void TableStore::StartStats() {
+  const MutexLock lock(mutex_);
+  restored_ = {
+      .table = {}, .appended = appended_, .sampled = sampled_, .dropped = Dropped(), .stale_updates = stale_updates_};
+}
+
+TableStats TableStore::Stats() {
+  const MutexLock lock(mutex_);
+  return {.name = table_.name,
+          .device = table_.device,
+          .id = id_,
+          .room = table_.num_envs * table_.capacity,
+          .num_envs = table_.num_envs,
+          .steps = index_.steps(),
+          .writers = leases_.size(),
+          .leased_envs = leases_.leased(),
+          .appended = appended_ - restored_.appended,
+          .sampled = sampled_ - restored_.sampled,
+          .dropped = Dropped() - restored_.dropped,
+          .stale_updates = stale_updates_ - restored_.stale_updates,
+          .activity = meter_.Read()};
+}
+
+absl::Status TableStore::Block(Hold why, CondVar& changed, Wait& wait, absl::FunctionRef<Obstacle()> obstacle) {
+  meter_.BeginWait(why);
+  const absl::Cleanup end_wait = [&] { meter_.EndWait(why); };
+  return wait.Block(mutex_, changed, obstacle);
 }
 
 // Gathers in progress read on undisturbed: an append checks the pins before it reuses a position.
@@ -162,6 +198,7 @@ void TableStore::TickLeases() {
     expired = leases_.Tick();
   }
   for (const uint64_t writer_id : expired) {
+    meter_.CountExpiredLease();
     CloseLease(writer_id);
     LogWarning(Label(table_) + ": a silent writer's lease expired; its open episodes are marked as interrupted");
   }

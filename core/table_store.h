@@ -14,6 +14,7 @@
 #include "core/kernels/kernels.h"
 #include "core/leases.h"
 #include "core/memory_budget.h"
+#include "core/meter.h"
 #include "core/mutex.h"
 #include "core/pin.h"
 #include "core/query.h"
@@ -49,6 +50,9 @@ class TableStore {
 
   const Table& table() const { return table_; }
   TableInfo Info() const;
+  TableStats Stats();
+  // Leaves what a checkpoint has restored out of the totals of Stats(), where it would look like a burst.
+  void StartStats();
 
   // With `existing_only`, fails rather than make a new lease.
   absl::StatusOr<LeaseState> OpenLease(const LeaseRequest& request, bool existing_only = false);
@@ -86,6 +90,9 @@ class TableStore {
   void InterruptEpisode(int64_t env) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::StatusOr<Leases::Lease*> FindLease(uint64_t writer_id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool AwaitUnpinned(uint64_t writer_id, absl::FunctionRef<bool(Pin&)> blocks) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status Block(Hold why, CondVar& changed, Wait& wait, absl::FunctionRef<Obstacle()> obstacle)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  int64_t Dropped() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status CreateSamplers();
   absl::Status CloseIfFailed(const absl::Status& status) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
@@ -102,8 +109,8 @@ class TableStore {
   absl::Status Scatter(const SliceUpdate& update, Allocator allocate);
 
   absl::Status AwaitTurn() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::Status AwaitStarts(const Demand& demand, Wait& wait) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::Status Select(const DrawRequest& draw, const ResolvedQuery& resolved, std::span<uint8_t> summaries,
+  absl::Status AwaitStarts(const Demand& demand, uint64_t client_id, Wait& wait) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status Select(const Query& query, const ResolvedQuery& resolved, std::span<uint8_t> summaries,
                       Selection& selection, Wait& wait) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Unpin(Pin* pin);
 
@@ -113,6 +120,7 @@ class TableStore {
   const Rings rings_;
   const std::shared_ptr<Executor> executor_;
   const std::unique_ptr<Kernels> kernels_;  // Done with the rings before they are freed.
+  Meter meter_;
 
   mutable Mutex mutex_;
   CondVar readers_;  // More steps, the last hold on readers gone, or closed.
@@ -129,6 +137,7 @@ class TableStore {
   int64_t appended_ ABSL_GUARDED_BY(mutex_) = 0;
   int64_t sampled_ ABSL_GUARDED_BY(mutex_) = 0;
   int64_t stale_updates_ ABSL_GUARDED_BY(mutex_) = 0;
+  TableInfo restored_ ABSL_GUARDED_BY(mutex_);        // Only its totals.
   Random seeds_ ABSL_GUARDED_BY(mutex_){RandomId()};  // For draws that bring none.
   // Scratch for one append.
   RowCounter incoming_ ABSL_GUARDED_BY(mutex_);

@@ -9,6 +9,7 @@
 namespace replayring {
 
 absl::Status TableStore::Append(uint64_t writer_id, uint64_t sequence, const Steps& steps, Wait& wait) {
+  const Clock::time_point began = Clock::now();
   RR_ASSIGN_OR_RETURN(const MatchedSteps arrays, CheckSteps(table_, steps));
   RR_ASSIGN_OR_RETURN(const std::unique_ptr<Launch> launch,
                       Within(table_, kernels_->Prepare({.inputs = arrays.fields,
@@ -27,6 +28,7 @@ absl::Status TableStore::Append(uint64_t writer_id, uint64_t sequence, const Ste
   lease->CountAppend(steps.rows());
   appended_ += steps.rows();
   gate_.CountAppend(steps.rows());
+  meter_.CountCall(Operation::kAppend, began);
   readers_.NotifyAll();
   return absl::OkStatus();
 }
@@ -74,7 +76,7 @@ absl::StatusOr<Leases::Lease*> TableStore::AwaitRoom(uint64_t writer_id, uint64_
       gate_.BeginWait(&waiting);
       readers_.NotifyAll();
     }
-    RR_RETURN_IF_ERROR(wait.Block(mutex_, writers_, obstacle));
+    RR_RETURN_IF_ERROR(Block(gate_.HoldOn(steps), writers_, wait, obstacle));
   }
 }
 

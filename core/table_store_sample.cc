@@ -43,6 +43,8 @@ absl::Status CheckStored(const Table& table, const EpisodeIndex& index, const Na
 
 absl::StatusOr<BatchData> TableStore::Sample(const Query& query, const Arrays& out, Allocator allocate, Wait& wait,
                                              GpuAllocator allocate_on_gpu) {
+  const Clock::time_point began = Clock::now();
+  meter_.SeeLearner(query.client_id);
   RR_ASSIGN_OR_RETURN(const ResolvedQuery resolved, ResolveQuery(table_, query));
   const BatchPlan::Source source{table_, rings_, *kernels_, query, resolved};
   RR_ASSIGN_OR_RETURN(BatchPlan plan, BatchPlan::Create(source, query.batch_size(), out, allocate, allocate_on_gpu));
@@ -59,7 +61,7 @@ absl::StatusOr<BatchData> TableStore::Sample(const Query& query, const Arrays& o
   {
     const MutexLock lock(mutex_);
     if (draw != nullptr) {
-      RR_RETURN_IF_ERROR(Select(*draw, resolved, plan.summaries(), selection, wait));
+      RR_RETURN_IF_ERROR(Select(query, resolved, plan.summaries(), selection, wait));
       slices = {selection.envs, selection.starts};
     } else {
       slices = std::get<NamedSlices>(query.slices);
@@ -78,6 +80,7 @@ absl::StatusOr<BatchData> TableStore::Sample(const Query& query, const Arrays& o
   BatchData batch = std::move(plan).Finish(selection.probability);
   batch.table_id = id_;
   batch.least_probability = selection.least_probability;
+  meter_.CountCall(Operation::kSample, began);
   return batch;
 }
 
@@ -86,7 +89,7 @@ absl::Status TableStore::AwaitTurn() {
   return closed_;
 }
 
-absl::Status TableStore::AwaitStarts(const Demand& demand, Wait& wait) {
+absl::Status TableStore::AwaitStarts(const Demand& demand, uint64_t client_id, Wait& wait) {
   RR_RETURN_IF_ERROR(AwaitTurn());
   if (demand.least == 0 || gate_.AdmitsDraw(demand)) return absl::OkStatus();
 
@@ -97,7 +100,8 @@ absl::Status TableStore::AwaitStarts(const Demand& demand, Wait& wait) {
   const auto obstacle = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS { return Obstacle{gate_.WhyDrawWaits(demand)}; };
   while (!served) {
     RR_RETURN_IF_ERROR(gate_.CheckDeadlock(demand));
-    RR_RETURN_IF_ERROR(wait.Block(mutex_, readers_, obstacle));
+    RR_RETURN_IF_ERROR(Block(gate_.HoldOn(demand), readers_, wait, obstacle));
+    meter_.SeeLearner(client_id);
     if (demand.from_queue && gate_.AdmitsDraw(demand)) {
       mutex_.Unlock();
       const absl::Status status = wait.CheckCancelled();
@@ -110,10 +114,11 @@ absl::Status TableStore::AwaitStarts(const Demand& demand, Wait& wait) {
   return absl::OkStatus();
 }
 
-absl::Status TableStore::Select(const DrawRequest& draw, const ResolvedQuery& resolved, std::span<uint8_t> summaries,
+absl::Status TableStore::Select(const Query& query, const ResolvedQuery& resolved, std::span<uint8_t> summaries,
                                 Selection& selection, Wait& wait) {
+  const auto& draw = std::get<DrawRequest>(query.slices);
   const Demand demand{resolved.rule, resolved.sampler, resolved.from_queue ? draw.least() : 1, resolved.from_queue};
-  RR_RETURN_IF_ERROR(AwaitStarts(demand, wait));
+  RR_RETURN_IF_ERROR(AwaitStarts(demand, query.client_id, wait));
   if (demand.least == 0 && !gate_.AdmitsDraw(demand)) selection.envs = selection.starts = {};  // It never waits.
 
   Random random(draw.seed ? *draw.seed : seeds_.Next(), draw.batch_index);
@@ -126,6 +131,7 @@ absl::Status TableStore::Select(const DrawRequest& draw, const ResolvedQuery& re
   }
   sampled_ += std::ssize(selection.starts);
   gate_.CountDraw(demand, std::ssize(selection.starts));
+  meter_.CountDraw(selection.envs, selection.starts, demand.steps(), index_.rings());
   if (gate_.appends_wait()) writers_.NotifyAll();
   return absl::OkStatus();
 }

@@ -30,8 +30,11 @@ absl::StatusOr<Array> ConvertValues(const Field& field, const Array& values, Red
 }  // namespace
 
 absl::Status TableStore::Apply(const SliceUpdate& update, Allocator allocate) {
+  const Clock::time_point began = Clock::now();
   RR_RETURN_IF_ERROR(CheckUpdate(update));
-  return update.priorities ? SetPriorities(update, *update.priorities) : Scatter(update, allocate);
+  RR_RETURN_IF_ERROR(update.priorities ? SetPriorities(update, *update.priorities) : Scatter(update, allocate));
+  meter_.CountCall(Operation::kUpdate, began);
+  return absl::OkStatus();
 }
 
 void TableStore::Settle() {

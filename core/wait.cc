@@ -68,9 +68,7 @@ absl::Status Wait::GiveUp(const Obstacle& obstacle) {
   return DeadlineExceeded("timed out: {}", obstacle.reason);
 }
 
-double Wait::remaining_seconds() const {
-  return std::max(0.0, std::chrono::duration<double>(deadline_ - Clock::now()).count());
-}
+double Wait::remaining_seconds() const { return std::max(0.0, ToSeconds(deadline_ - Clock::now())); }
 
 absl::Status CheckTimeout(double seconds) {
   return seconds >= 0 ? absl::OkStatus() : InvalidArgument("timeout must be zero or more seconds, got {}", seconds);

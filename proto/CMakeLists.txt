@@ -7,6 +7,7 @@ add_library(replayring_proto STATIC
   parse.cc
   payload.cc
   shm_socket.cc
+  stats_codec.cc
   table_codec.cc
   tls.cc
   write_codec.cc)

@@ -83,6 +83,7 @@ absl::Status DecodeMetadata(const v1::Batch& message, const WholePayload& payloa
 
 void EncodeQuery(const Query& query, v1::Query& message) {
   message.set_table(query.table);
+  message.set_client_id(query.client_id);
   if (const auto* draw = std::get_if<DrawRequest>(&query.slices)) {
     EncodeDraw(*draw, *message.mutable_draw());
   } else {
@@ -112,7 +113,8 @@ absl::StatusOr<Query> DecodeQuery(const v1::Query& message) {
   Query query{.table = message.table(),
               .slices = NamedSlices{SpanOf(message.read().envs()), SpanOf(message.read().starts())},
               .fields = {message.fields().begin(), message.fields().end()},
-              .time_major = message.time_major()};
+              .time_major = message.time_major(),
+              .client_id = message.client_id()};
   if (message.length() != 0) query.length = message.length();
   for (const v1::Stack& stack : message.stack()) {
     RR_ASSIGN_OR_RETURN(const StackPad pad, DecodeEnum(stack.pad(), StackPad::kRepeat, StackPad::kZero));

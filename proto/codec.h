@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "core/query.h"
+#include "core/stats.h"
 #include "core/steps.h"
 #include "core/update.h"
 #include "core/weight_store.h"
@@ -56,5 +57,7 @@ absl::StatusOr<BatchData> DecodeBatch(const v1::Batch& message, const WholePaylo
 void EncodeSharedBatch(const BatchData& batch, const std::byte* slot, v1::ShmResponse& message);
 absl::StatusOr<BatchData> DecodeSharedBatch(const v1::ShmResponse& message, const WholePayload& slot,
                                             const Query& query, const GpuPayload& on_gpu = {});
+
+void EncodeStats(const ServerStats& stats, v1::GetStatsResponse& message);
 
 }  // namespace replayring

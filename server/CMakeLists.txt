@@ -1,13 +1,16 @@
 add_library(replayring_server STATIC
   gpu_download.cc
   grpc_endpoint.cc
+  metrics.cc
+  metrics_endpoint.cc
   request_wait.cc
   server.cc
   service.cc
   shm_endpoint.cc
   shm_session.cc
   shm_slots.cc)
-target_link_libraries(replayring_server PUBLIC replayring_core PRIVATE replayring_proto gRPC::grpc++_reflection)
+target_link_libraries(replayring_server PUBLIC replayring_core
+                      PRIVATE replayring_proto gRPC::grpc++_reflection prometheus-cpp::pull)
 
 add_library(replayring_config STATIC config.cc numbers.cc)
 target_link_libraries(replayring_config PUBLIC replayring_core

@@ -17,6 +17,7 @@ class Admission {
   explicit Admission(int64_t most) : most_(most) {}
 
   int64_t most() const { return most_; }
+  int64_t open() const { return open_; }
 
   absl::StatusOr<Ticket> Enter() {
     const bool fits = ++open_ <= most_;

@@ -206,6 +206,7 @@ absl::StatusOr<ServerConfig> ParseConfig(const std::string& text) {
     }
     RR_RETURN_IF_ERROR(ReadKeys({"the file", last->Mark().line + 1, *last},
                                 {{"listen", Into(options.address, ParseText)},
+                                 {"metrics_listen", Into(options.metrics_address, ParseText)},
                                  {"allow_unauthenticated", Into(options.allow_unauthenticated, ParseBool)},
                                  {"shm_socket", Into(options.shm_socket, ParseText)},
                                  {"shm_access", Into(options.shm_access, ParseText)},

@@ -10,6 +10,7 @@
 #include "core/status.h"
 #include "core/text.h"
 #include "server/grpc_endpoint.h"
+#include "server/metrics_endpoint.h"
 #include "server/shm_endpoint.h"
 
 namespace replayring {
@@ -42,6 +43,16 @@ absl::Status CheckExposure(const HostPort& address, const ServerOptions& options
   return absl::OkStatus();
 }
 
+absl::StatusOr<std::optional<HostPort>> MetricsAddress(const ServerOptions& options, bool has_tokens) {
+  if (!options.metrics_address) return std::nullopt;
+  RR_ASSIGN_OR_RETURN(HostPort address, Within("the metrics' address", ParseHostPort(*options.metrics_address)));
+  if (address.loopback() || has_tokens || options.allow_unauthenticated) return address;
+  return InvalidArgument(
+      "{} is not a loopback address, and anyone who reaches it could read the metrics; give the server a token_file, "
+      "or set allow_unauthenticated (--allow-unauthenticated)",
+      address.ToString());
+}
+
 absl::Status Fill(Database& database, const std::vector<Table>& tables, const ServerOptions& options) {
   if (options.checkpoint_dir) {
     Wait wait(Wait::kEndless, {.cancelled = [&] {
@@ -60,8 +71,13 @@ absl::Status Fill(Database& database, const std::vector<Table>& tables, const Se
 class Server::Impl {
  public:
   Impl(std::shared_ptr<Database> database, std::unique_ptr<GrpcEndpoint> grpc, std::unique_ptr<ShmEndpoint> shm,
-       std::string address)
-      : database_(std::move(database)), address_(std::move(address)), grpc_(std::move(grpc)), shm_(std::move(shm)) {}
+       std::unique_ptr<MetricsEndpoint> metrics, std::string address)
+      : database_(std::move(database)),
+        address_(std::move(address)),
+        metrics_address_(metrics != nullptr ? std::optional(metrics->address().ToString()) : std::nullopt),
+        grpc_(std::move(grpc)),
+        shm_(std::move(shm)),
+        metrics_(std::move(metrics)) {}
   Impl(const Impl&) = delete;
   Impl& operator=(const Impl&) = delete;
   ~Impl() { Stop(); }
@@ -74,7 +90,9 @@ class Server::Impl {
     const std::optional<Contents> contents = database_->Shutdown();
     grpc_.reset();
     shm_.reset();
-    return contents ? database_->SaveLast(*contents) : absl::OkStatus();
+    absl::Status status = contents ? database_->SaveLast(*contents) : absl::OkStatus();
+    metrics_.reset();  // It can take seconds, which the save must not wait for.
+    return status;
   }
 
   void Stop() {
@@ -83,13 +101,16 @@ class Server::Impl {
 
   const std::shared_ptr<Database>& database() const { return database_; }
   const std::string& address() const { return address_; }
+  const std::optional<std::string>& metrics_address() const { return metrics_address_; }
 
  private:
   const std::shared_ptr<Database> database_;
   const std::string address_;
+  const std::optional<std::string> metrics_address_;
   Mutex mutex_;
   std::unique_ptr<GrpcEndpoint> grpc_ ABSL_GUARDED_BY(mutex_);
   std::unique_ptr<ShmEndpoint> shm_ ABSL_GUARDED_BY(mutex_);
+  std::unique_ptr<MetricsEndpoint> metrics_ ABSL_GUARDED_BY(mutex_);
 };
 
 absl::StatusOr<Server> Server::Start(const std::vector<Table>& tables, const ServerOptions& options) {
@@ -99,6 +120,7 @@ absl::StatusOr<Server> Server::Start(const std::vector<Table>& tables, const Ser
   RR_ASSIGN_OR_RETURN(const TlsFiles tls,
                       TlsFiles::Load(options.tls_cert, options.tls_key, "tls_client_ca", options.tls_client_ca));
   RR_RETURN_IF_ERROR(CheckExposure(address, options, !keyring.empty()));
+  RR_ASSIGN_OR_RETURN(const std::optional<HostPort> metrics_address, MetricsAddress(options, !keyring.empty()));
   RR_RETURN_IF_ERROR(StartGrpc());
   RR_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database,
                       Database::Create({.executor = MakeTbbExecutor(options.threads),
@@ -109,18 +131,26 @@ absl::StatusOr<Server> Server::Start(const std::vector<Table>& tables, const Ser
   RR_RETURN_IF_ERROR(Fill(*database, tables, options));
 
   Service service{database, std::make_shared<Admission>(options.max_connections)};
+  std::unique_ptr<MetricsEndpoint> metrics;
+  if (metrics_address) {
+    RR_ASSIGN_OR_RETURN(metrics, MetricsEndpoint::Start(service, *metrics_address));
+    LogInfo(fmt::format("serving metrics on http://{}/metrics", metrics->address().ToString()));
+  }
   RR_ASSIGN_OR_RETURN(std::unique_ptr<ShmEndpoint> shm, ShmEndpoint::Start(service, options));
   if (shm != nullptr) service.shm_socket = shm->path();
   RR_ASSIGN_OR_RETURN(std::unique_ptr<GrpcEndpoint> grpc, GrpcEndpoint::Start(service, address, tls));
   address.port = grpc->port();
   LogInfo(fmt::format("serving on {}{} with a memory limit of {}", address.ToString(),
                       shm != nullptr ? " and " + Quote(shm->path()) : "", FormatBytes(database->budget().limit())));
-  return Server(MakeSharedUnlessForked<Impl>(database, std::move(grpc), std::move(shm), address.ToString()));
+  return Server(
+      MakeSharedUnlessForked<Impl>(database, std::move(grpc), std::move(shm), std::move(metrics), address.ToString()));
 }
 
 Server::Server(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
 
 const std::string& Server::address() const { return impl_->address(); }
+
+const std::optional<std::string>& Server::metrics_address() const { return impl_->metrics_address(); }
 
 std::shared_ptr<Database> Server::database() const { return impl_->database(); }
 

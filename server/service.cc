@@ -65,6 +65,14 @@ absl::Status GetServer(const Service& service, const v1::GetServerRequest& /*unu
   return absl::OkStatus();
 }
 
+absl::Status GetStats(const Service& service, const v1::GetStatsRequest& /*unused*/, v1::GetStatsResponse& response) {
+  RR_ASSIGN_OR_RETURN(const ServerStats stats, service.database->Stats());
+  EncodeStats(stats, response);
+  response.set_run_id(service.database->run_id());
+  response.set_connections(service.admission->open());
+  return absl::OkStatus();
+}
+
 absl::Status CreateTable(const Service& service, const v1::CreateTableRequest& request,
                          v1::CreateTableResponse& /*unused*/) {
   RR_ASSIGN_OR_RETURN(const Table table, DecodeTable(request.table()));
@@ -313,6 +321,7 @@ constexpr absl::StatusCode kRetried = absl::StatusCode::kUnavailable;  // A writ
 
 constexpr auto kMethods = std::to_array<Method>({
     {"GetServer", kLook, kUncounted, Unary<v1::GetServerRequest, v1::GetServerResponse, GetServer>},
+    {"GetStats", kLook, kUncounted, Unary<v1::GetStatsRequest, v1::GetStatsResponse, GetStats>},
     {"CreateTable", kManage, kUncounted, Unary<v1::CreateTableRequest, v1::CreateTableResponse, CreateTable>},
     {"DeleteTable", kManage, kUncounted, Unary<v1::DeleteTableRequest, v1::DeleteTableResponse, DeleteTable>},
     {"ClearTable", kManage, kUncounted, Unary<v1::ClearTableRequest, v1::ClearTableResponse, ClearTable>},
@@ -326,7 +335,7 @@ constexpr auto kMethods = std::to_array<Method>({
     {"StreamSample", kLearn, kRefused, EachRequest<v1::StreamSampleRequest, StreamSample>},
     {"Update", kLearn, kRefused, EachRequest<v1::UpdateRequest, Update>},
     {"Publish", kLearn, kRefused, Publish},
-    {"Fetch", kLook, kRefused, Fetch},
+    {"Fetch", kFetch, kRefused, Fetch},
     {"Checkpoint", kManage, kUncounted, Checkpoint},
 });
 

@@ -33,7 +33,7 @@ class ProgressLog {
  private:
   static constexpr auto kEvery = std::chrono::seconds(5);
 
-  double seconds() const { return std::chrono::duration<double>(Clock::now() - began_).count(); }
+  double seconds() const { return ToSeconds(Clock::now() - began_); }
 
   const std::string doing_;
   const Clock::time_point began_ = Clock::now();
@@ -99,6 +99,7 @@ void Checkpointer::Run(const std::function<absl::StatusOr<Contents>()>& source) 
     if (stopping_) return;
     ++started_;
     mutex_.Unlock();
+    const Clock::time_point began = Clock::now();
     absl::StatusOr<std::string> result;
     {
       const absl::StatusOr<Contents> contents = source();
@@ -106,6 +107,12 @@ void Checkpointer::Run(const std::function<absl::StatusOr<Contents>()>& source) 
     }
     if (!result.ok() && !absl::IsUnavailable(result.status())) LogWarning(Message(result.status()));
     mutex_.Lock();
+    ++(result.ok() ? stats_.saved : stats_.failed);
+    if (result.ok()) {
+      saved_at_ = Clock::now();
+      stats_.seconds = ToSeconds(saved_at_ - began);
+      stats_.bytes = written_;
+    }
     result_ = std::move(result);
     ++finished_;
     changed_.NotifyAll();
@@ -141,6 +148,12 @@ absl::StatusOr<std::string> Checkpointer::Request(Wait& wait) {
     }));
   }
   return result_;
+}
+
+CheckpointStats Checkpointer::Stats() {
+  const MutexLock lock(mutex_);
+  stats_.age = ToSeconds(Clock::now() - saved_at_);
+  return stats_;
 }
 
 void Checkpointer::Stop() {

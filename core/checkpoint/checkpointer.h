@@ -12,6 +12,7 @@
 #include "core/checkpoint/file.h"
 #include "core/checkpoint/folder.h"
 #include "core/mutex.h"
+#include "core/stats.h"
 #include "core/wait.h"
 
 namespace replayring {
@@ -40,6 +41,8 @@ class Checkpointer {
   // Waits for a checkpoint that begins after this call, and returns its path. That goes on if the wait ends early.
   // Thread-safe.
   absl::StatusOr<std::string> Request(Wait& wait);
+  // Thread-safe.
+  CheckpointStats Stats();
   // Abandons a save in progress, and fails all present and future requests.
   void Stop();
 
@@ -63,6 +66,8 @@ class Checkpointer {
   int64_t started_ ABSL_GUARDED_BY(mutex_) = 0;
   int64_t finished_ ABSL_GUARDED_BY(mutex_) = 0;
   absl::StatusOr<std::string> result_ ABSL_GUARDED_BY(mutex_);
+  CheckpointStats stats_ ABSL_GUARDED_BY(mutex_);
+  Clock::time_point saved_at_ ABSL_GUARDED_BY(mutex_) = Clock::now();
 
   std::thread saver_;
 };

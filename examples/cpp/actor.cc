@@ -1,8 +1,8 @@
 // An actor without libtorch: it plays cart-pole with the learner's newest weights, and streams the steps in.
 //
-//   example_actor ADDRESS
+//   example_actor ADDRESS [--forever]
 //
-// It ends, with 0, once its mean return reaches 200.
+// Without --forever it ends, with 0, once its mean return reaches 200.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -60,15 +60,16 @@ int64_t BestAction(const rr::Arrays& weights, const State& state) {
   return std::ranges::max_element(values) - values.begin();
 }
 
-void Play(const rr::Client& client) {
-  OrExit(client.CreateTable(CartPoleTable()));
+void Play(const rr::Client& client, bool forever) {
+  CreateTableIfMissing(client);
   rr::Writer writer = OrExit(client.NewWriter("cartpole", 1));
   std::mt19937 random(std::random_device{}());
   rr::Weights policy;
   std::deque<double> returns(kEpisodesAveraged, 0);
   int64_t steps = 0;
+  const auto mean_return = [&] { return std::reduce(returns.begin(), returns.end()) / kEpisodesAveraged; };
 
-  while (std::reduce(returns.begin(), returns.end()) < kGoal * kEpisodesAveraged) {
+  for (size_t episodes = 1; forever || mean_return() < kGoal; ++episodes) {
     State state;
     for (float& value : state) value = std::uniform_real_distribution(-0.05F, 0.05F)(random);
     int length = 0;
@@ -89,6 +90,7 @@ void Play(const rr::Client& client) {
                              {.is_terminal = HasFallen(state)}));
     returns.pop_front();
     returns.push_back(length);
+    if (episodes % kEpisodesAveraged == 0) std::clog << steps << " steps: mean return " << mean_return() << "\n";
   }
   OrExit(writer.Close());
   std::cout << "reached a mean return of " << kGoal << " after " << steps << " steps\n";
@@ -98,9 +100,10 @@ void Play(const rr::Client& client) {
 }  // namespace example
 
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
-  if (argc != 2) {
-    std::cerr << "usage: example_actor ADDRESS\n";
+  const bool forever = argc == 3 && std::string_view(argv[2]) == "--forever";
+  if (argc != 2 && !forever) {
+    std::cerr << "usage: example_actor ADDRESS [--forever]\n";
     return 2;
   }
-  example::Play(example::OrExit(replayring::Connect(argv[1])));
+  example::Play(example::OrExit(replayring::Connect(argv[1])), forever);
 }

@@ -14,7 +14,6 @@ inline constexpr int64_t kObservations = 4;
 inline constexpr int64_t kActions = 2;
 inline constexpr int64_t kHidden = 64;
 
-// Whichever program starts first creates it.
 inline replayring::Table CartPoleTable() {
   using replayring::DType;
   return {.name = "cartpole",
@@ -34,6 +33,12 @@ template <typename T>
 T OrExit(absl::StatusOr<T> result) {
   OrExit(result.status());
   return *std::move(result);
+}
+
+// Creating a table takes an admin's token, so a server that has tokens brings its own.
+inline void CreateTableIfMissing(const replayring::Client& client) {
+  const absl::Status status = client.Info("cartpole").status();
+  OrExit(absl::IsNotFound(status) ? client.CreateTable(CartPoleTable()) : status);
 }
 
 }  // namespace example

@@ -2,7 +2,7 @@
 //
 //   example_learner ADDRESS
 //
-// It runs until it is stopped, or loses the server.
+// It runs until it is stopped, and rides out restarts of the server.
 #include <torch/nn/functional/loss.h>
 #include <torch/nn/modules/activation.h>
 #include <torch/nn/modules/container/sequential.h>
@@ -49,6 +49,14 @@ torch::Tensor Loss(const rr::TensorBatch& batch, nn::Sequential& online, nn::Seq
   return (torch::smooth_l1_loss(chosen.squeeze(1), goal, at::Reduction::None) * acted.select(1, 0)).mean();
 }
 
+// Takes over the weights that an earlier learner has published, and returns their version, or 0.
+int64_t Resume(const rr::Client& client, const rr::Tensors& weights) {
+  const absl::StatusOr<rr::Weights> published = client.Fetch("policy", /*newer_than=*/0, /*timeout=*/0);
+  if (absl::IsDeadlineExceeded(published.status())) return 0;
+  for (const auto& [name, tensor] : rr::ToTensors(OrExit(published).arrays)) weights.at(name).detach().copy_(tensor);
+  return published->version;
+}
+
 void Learn(const rr::Client& client) {
   torch::set_num_threads(1);
   nn::Sequential online = MakeNetwork();
@@ -57,7 +65,9 @@ void Learn(const rr::Client& client) {
   rr::Tensors weights;
   for (const auto& parameter : online->named_parameters()) weights[parameter.key()] = parameter.value();
 
-  OrExit(client.CreateTable(CartPoleTable()));
+  CreateTableIfMissing(client);
+  const int64_t version = Resume(client, weights);
+  std::cerr << "learning over " << client.transport() << ", from version " << version << " of the policy\n";
   rr::BatchStream stream =
       OrExit(client.Stream("cartpole", {.batch_size = 128, .length = kSteps + 1, .boundary = rr::Boundary::kPad}));
   for (int64_t update = 0;; ++update) {

@@ -53,6 +53,9 @@ struct ServerOptions {
 
   // Asked often while Start() restores. True ends it as Cancelled.
   std::function<bool()> interrupted = {};
+
+  // "HOST:PORT" on which to serve Prometheus metrics, over plain HTTP.
+  std::optional<std::string> metrics_address = {};
 };
 
 namespace internal {
@@ -70,6 +73,7 @@ class Server {
 
   // "HOST:PORT", with the port that was really bound.
   const std::string& address() const;
+  const std::optional<std::string>& metrics_address() const;
   // A client on the local transport: no sockets, and no copy after the gather. It may do anything, unless it is
   // given a token.
   absl::StatusOr<Client> client(const ClientOptions& options = {}) const {

@@ -22,7 +22,7 @@ from replayring._table import Table, to_core
 
 def _add_tokens(options: _core.ServerOptions, tokens: Mapping[str, str | Iterable[str]]) -> None:
     if not isinstance(tokens, Mapping) or not tokens:
-        raise InvalidArgument('tokens must map "actor", "learner" or "admin" to tokens, or be None')
+        raise InvalidArgument('tokens must map "actor", "learner", "admin" or "monitor" to tokens, or be None')
     for role, given in tokens.items():
         secrets = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
         for secret in secrets or [""]:  # An empty list must not leave the server open.
@@ -48,7 +48,7 @@ class Server:
             a timer, and when it stops. A table that is given wins over the saved one's configuration.
         checkpoint_interval: Seconds between saves. None or 0 turns the timer off.
         checkpoint_keep: How many checkpoints to keep.
-        tokens: "actor", "learner" or "admin" to a token, or to several. If there is any, every request needs one.
+        tokens: "actor", "learner", "admin" or "monitor" to a token, or to several. With any, every request needs one.
             REPLAYRING_ACTOR_TOKEN, REPLAYRING_LEARNER_TOKEN and REPLAYRING_ADMIN_TOKEN add to them.
         token_file: More of them, in lines of `ROLE: TOKEN`.
         tls_cert: A PEM file with the server's certificate, for TLS.
@@ -56,6 +56,7 @@ class Server:
         tls_client_ca: One with authorities. A client then needs a certificate from one of them.
         max_connections: Streams and shared-memory connections. A writer has one, and a learner a few.
         transit_limit: Bytes for batches and appends in transit. Default: the memory that the tables leave.
+        metrics_address: "HOST:PORT" on which to serve Prometheus metrics.
     """
 
     def __init__(
@@ -79,6 +80,7 @@ class Server:
         tls_client_ca: PathArgument = None,
         max_connections: int = 16384,
         transit_limit: int | None = None,
+        metrics_address: str | None = None,
     ) -> None:
         if not isinstance(tables, Iterable):
             raise InvalidArgument(f"tables must be a list of replayring.Table, got {type(tables).__name__}")
@@ -98,6 +100,7 @@ class Server:
         options.tls_client_ca = as_path("tls_client_ca", tls_client_ca)
         options.max_connections = as_int("max_connections", max_connections)
         options.transit_limit = as_optional_int("transit_limit", transit_limit)
+        options.metrics_address = None if metrics_address is None else as_text("metrics_address", metrics_address)
         options.checkpoint_interval = (
             0 if checkpoint_interval is None else as_float("checkpoint_interval", checkpoint_interval)
         )
@@ -109,6 +112,11 @@ class Server:
     def address(self) -> str:
         """The "HOST:PORT" to connect to, with the port that was really bound."""
         return self._server.address()
+
+    @property
+    def metrics_address(self) -> str | None:
+        """The "HOST:PORT" that has /metrics, with the port that was really bound."""
+        return self._server.metrics_address()
 
     def client(self, *, timeout: float | None = None, token: str | None = None) -> Client:
         """A client on the local transport: no sockets, and no copy after the gather.

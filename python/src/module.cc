@@ -75,6 +75,7 @@ void BindClient(nb::module_& module) {
 void BindServer(nb::module_& module) {
   nb::class_<Server>(module, "Server")
       .def("address", &Server::address)
+      .def("metrics_address", &Server::metrics_address)
       .def("client", [](const Server& self, const ClientOptions& options) { return Check(self.client(options)); })
       .def("stop", [](Server& self) { Blocking([&] { return self.Shutdown(); }); });
 

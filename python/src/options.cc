@@ -26,10 +26,12 @@ void BindOptions(nb::module_& module) {
            [](ServerOptions& self, std::string_view role, std::string secret) {
              const absl::StatusOr<Role> known = ParseChoice<Role>(role);
              // Its own message would quote the word, which is a secret if the mapping is the wrong way round.
-             if (!known.ok()) Check(InvalidArgument(R"(tokens must map "actor", "learner" or "admin" to tokens)"));
+             if (!known.ok())
+               Check(InvalidArgument(R"(tokens must map "actor", "learner", "admin" or "monitor" to tokens)"));
              self.tokens.push_back({*known, std::move(secret)});
            })
       .def_rw("address", &ServerOptions::address)
+      .def_rw("metrics_address", &ServerOptions::metrics_address)
       .def_rw("memory_limit", &ServerOptions::memory_limit)
       .def_rw("threads", &ServerOptions::threads)
       .def_rw("lease_timeout", &ServerOptions::lease_timeout)

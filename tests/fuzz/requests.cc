@@ -97,7 +97,7 @@ std::vector<v1::UpdateRequest> Updates() {
 std::vector<std::vector<Call>> Conversations() {
   const std::string priorities = "priorities {name: 'steps' dtype: D_TYPE_FLOAT64 shape: 4 offset: 3}";
   std::vector<std::vector<Call>> all = {
-      {{"GetServer", {""}}, {"ListTables", {""}}},
+      {{"GetServer", {""}}, {"GetStats", {""}}, {"ListTables", {""}}},
       {{"Checkpoint", {Serialized<v1::CheckpointRequest>("timeout_seconds: 1")}}},
       {{"ClearTable", {OnTable<v1::ClearTableRequest>("fifo")}}, {"Append", {AppendTo("fifo", "")}}},
       {{"DeleteTable", {OnTable<v1::DeleteTableRequest>("per")}}},

@@ -21,8 +21,9 @@ REMOTE_TRANSPORTS = [transport for transport in TRANSPORTS if transport != "loca
 def pytest_configure():
     # A shell starts a background job with SIGINT ignored, and the tests' child processes would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    for role in ("", "ACTOR_", "LEARNER_", "ADMIN_"):  # A developer's own would close every server of the tests.
-        os.environ.pop(f"REPLAYRING_{role}TOKEN", None)
+    for name in list(os.environ):
+        if name.startswith("REPLAYRING_") and "TOKEN" in name:  # A developer's own would close every server.
+            del os.environ[name]
 
 
 @pytest.fixture(autouse=True)

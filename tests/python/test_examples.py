@@ -10,7 +10,7 @@ def test_the_cpp_learner_teaches_the_cpp_actor_to_balance(server):
             assert learner.poll() is None
         finally:
             learner.kill()
-    assert (actor.returncode, actor.stderr) == (0, "")
+    assert actor.returncode == 0, actor.stderr
     assert "reached a mean return of 200" in actor.stdout
     info = server.client().info("cartpole")
     assert info.appended > 4000

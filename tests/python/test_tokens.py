@@ -21,10 +21,11 @@ wire = pytest.importorskip("wire")
 needs_protoc = pytest.mark.skipif(not shutil.which("protoc"), reason="needs protoc")
 
 SECRET = "s3cret"  # Is in every token, right or wrong.
-TOKENS = {role: f"{SECRET}-{role}" for role in ("actor", "learner", "admin")}
+TOKENS = {role: f"{SECRET}-{role}" for role in ("actor", "learner", "admin", "monitor")}
 ADMIN = TOKENS["admin"]
 WRONG = [SECRET, ADMIN[:-1], ADMIN + "x", ADMIN.upper()]
 ANY, ACTOR, LEARNER, ONLY_ADMIN = set(TOKENS), {"actor", "admin"}, {"learner", "admin"}, {"admin"}
+WORKING = ANY - {"monitor"}
 TABLE = table(num_envs=4, samplers={"per": rr.Prioritized(length=1)})
 
 QUERY = {"table": "t", "draw": {"batch_size": 1}}
@@ -38,9 +39,10 @@ NO_PRIORITIES = {
 # Who may make each call, and a request that then succeeds.
 RPCS = {
     "GetServer": (ANY, {}),
+    "GetStats": (ANY, {}),
     "ListTables": (ANY, {}),
     "GetTable": (ANY, {"table": "t"}),
-    "Fetch": (ANY, {"name": "policy"}),
+    "Fetch": (WORKING, {"name": "policy"}),
     "OpenWriter": (ACTOR, {"table": "t", "writer_id": 7, "count": 1}),
     "Append": (ACTOR, {"table": "t", "writer_id": 7}),
     "CheckAppend": (ACTOR, {"table": "t", "envs": [0], "lengths": [1], "flags": b"\0"}),
@@ -189,7 +191,7 @@ def test_each_method_of_a_client_passes_with_its_roles_and_no_other(server, conn
     calls = {
         "tables": (ANY, client.tables),
         "info": (ANY, lambda: client.info("t")),
-        "fetch": (ANY, lambda: client.fetch("policy")),
+        "fetch": (WORKING, lambda: client.fetch("policy")),
         "writer": (ACTOR, append),
         "sample": (LEARNER, lambda: client.sample("t", batch_size=1)),
         "read": (LEARNER, lambda: stored(client, 1)),
@@ -218,7 +220,7 @@ def test_only_a_local_client_needs_no_token(server, connect, transport):
 
 
 def test_a_server_without_tokens_takes_a_client_that_has_one(start):
-    assert roles_of(start(TABLE), SECRET) == ANY
+    assert roles_of(start(TABLE), SECRET) == WORKING
 
 
 def test_a_role_may_have_several_tokens_and_a_token_several_roles(start):
@@ -314,7 +316,7 @@ def test_a_server_joins_the_tokens_of_its_arguments_file_and_environment(start, 
         monkeypatch.setenv(f"REPLAYRING_{role}_TOKEN", value)
     server = start(TABLE, tokens={"actor": "d"}, token_file=save("learner: e"))
     assert [roles_of(server, token) for token in "abcdef"] == [
-        *({"actor"}, {"learner"}, ANY),
+        *({"actor"}, {"learner"}, WORKING),
         *({"actor"}, {"learner"}, set()),
     ]
 
@@ -329,6 +331,13 @@ def test_a_client_takes_its_token_from_the_environment_unless_given_one(server, 
     monkeypatch.setenv("REPLAYRING_TOKEN", TOKENS["actor"])
     assert roles_of(server) == {"actor"}
     assert roles_of(server, TOKENS["learner"]) == roles_of(server, token_file=save(TOKENS["learner"])) == {"learner"}
+
+
+def test_the_environment_may_name_a_clients_token_file(server, save, monkeypatch):
+    monkeypatch.setenv("REPLAYRING_TOKEN_FILE", str(save(TOKENS["actor"] + "\n")))
+    assert (roles_of(server), roles_of(server, TOKENS["learner"])) == ({"actor"}, {"learner"})
+    monkeypatch.setenv("REPLAYRING_TOKEN", ADMIN)
+    assert "either" in refusal(rr.connect, server.address)
 
 
 def test_no_repr_shows_a_token(server, connect, transport):

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <termios.h>
+
+#include <csignal>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/file_descriptor.h"
+#include "core/mutex.h"
+
+namespace replayring {
+
+// Shows one view after another: in place on a terminal, and otherwise as plain text. Make it before any thread
+// starts, as it takes over the signals that would end the process with the terminal in disorder.
+class Screen {
+ public:
+  explicit Screen(bool in_place);
+  Screen(const Screen&) = delete;
+  Screen& operator=(const Screen&) = delete;
+  ~Screen();
+
+  void Show(std::vector<std::string> lines);
+  // Returns false if the user has asked to leave, before `until` or earlier.
+  bool Stay(Clock::time_point until);
+
+ private:
+  void Draw();
+
+  const bool in_place_;
+  FileDescriptor signals_;
+  std::optional<termios> keyboard_;  // As it was.
+  std::vector<std::string> lines_;
+  bool shown_ = false;
+  bool leaving_ = false;
+};
+
+}  // namespace replayring
