@@ -19,7 +19,7 @@ add_compile_options(-Wall -Wextra $<$<BOOL:${REPLAYRING_WERROR}>:-Werror>)
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 
 if(REPLAYRING_SANITIZE)
-  add_compile_definitions(_GLIBCXX_ASSERTIONS)
+  add_compile_definitions(_GLIBCXX_ASSERTIONS XXH_NO_INLINE_HINTS) # GCC cannot inline xxHash at -Og.
   add_compile_options(-fsanitize=${REPLAYRING_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${REPLAYRING_SANITIZE})
 endif()

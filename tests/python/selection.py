@@ -14,7 +14,7 @@ import pytest
 CPU_ONLY = {
     *("algorithms", "cli", "config", "connecting", "demo", "docs", "endless_waits", "examples", "frameworks"),
     *("gymnasium", "gymnasium_failures", "gymnasium_spaces", "imports", "paused_server", "shared_memory"),
-    *("limits", "shm_socket", "tls", "tokens", "waits", "weights"),
+    *("cmake_package", "deploy", "limits", "metrics", "shm_socket", "tls", "tokens", "top", "waits", "weights"),
 }
 MARKERS = [
     "conformance: holds on every device; given to each test that is not gpu, real_gpu or cpu_only",

@@ -103,9 +103,11 @@ def test_bad_usage_is_exit_status_2_and_says_why(command, message):
 @pytest.mark.parametrize(
     ("command", "words"),
     [
-        (["replayring"], ["serve", "info", "health"]),
-        (SERVE, ["--config", "--listen", "--memory-limit", "Example"]),
-        (["replayring", "info", "127.0.0.1:0"], ["HOST:PORT", "--timeout", "Example"]),
+        (["replayring"], ["serve", "info", "top", "checkpoint", "health", "Example"]),
+        (SERVE, ["--config", "--listen", "--metrics-listen", "--memory-limit", "Example"]),
+        (["replayring", "info", "127.0.0.1:0"], ["HOST:PORT", "--timeout", "--json", "Example"]),
+        (["replayring", "top", "127.0.0.1:0"], ["HOST:PORT", "--interval", "Example"]),
+        (["replayring", "checkpoint", "127.0.0.1:0"], ["HOST:PORT", "--timeout", "Example"]),
         (["replayring", "health", "127.0.0.1:0"], ["HOST:PORT", "--timeout", "Example"]),
     ],
 )

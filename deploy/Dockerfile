@@ -1,0 +1,58 @@
+# From the checkout's root: docker build --file deploy/Dockerfile --tag replayring .
+# That makes the last stage, the server. The stages "actor" and "learner" hold the examples that compose.yaml runs.
+ARG BASE=debian:12-slim
+
+FROM ${BASE} AS tools
+COPY packaging/debian-packages.txt /tmp/
+RUN apt-get update \
+ && DEBIAN_FRONTEND=noninteractive xargs apt-get install --yes --no-install-recommends </tmp/debian-packages.txt
+# NVIDIA's compiler, for the kernels of GPU tables. CMake looks for a libcudart.so, though nothing links it.
+RUN python3 -m venv /opt/venv \
+ && /opt/venv/bin/pip install --no-cache-dir 'cuda-toolkit[nvcc,crt,nvvm,cudart,cccl]==13.0.*' \
+ && ln -s /opt/venv/lib/python3*/site-packages/nvidia/cu13 /usr/local/cuda \
+ && ln -s libcudart.so.13 /usr/local/cuda/lib/libcudart.so
+
+FROM tools AS build
+COPY . /source
+# A compiler takes up to 2 GB of memory.
+ARG JOBS=2
+ENV CMAKE_BUILD_PARALLEL_LEVEL=${JOBS}
+RUN cmake -S /source -B /build -G Ninja -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=12 \
+      -DREPLAYRING_CUDA=ON -DREPLAYRING_PYTHON=OFF -DREPLAYRING_TORCH=OFF -DREPLAYRING_TESTS=OFF \
+      -DREPLAYRING_BENCH=OFF -DCMAKE_EXE_LINKER_FLAGS=-s \
+ && cmake --build /build
+
+FROM build AS build-learner
+RUN DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends libtorch-dev
+RUN cmake /build -DREPLAYRING_TORCH=ON && cmake --build /build --target example_learner
+
+FROM ${BASE} AS runtime
+# A new volume takes the owner of the folder that it covers.
+RUN apt-get update \
+ && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
+      libgrpc++1.51 libhwy1 libprometheus-cpp-pull1.0 libspdlog1.10 libtbb12 libyaml-cpp0.7 \
+ && rm -rf /var/lib/apt/lists/* \
+ && useradd --uid 10001 --user-group replayring \
+ && install --directory --owner replayring --group replayring /var/lib/replayring /run/replayring
+USER 10001:10001
+
+FROM runtime AS actor
+COPY --from=build /build/bin/example_actor /usr/local/bin/
+ENTRYPOINT ["example_actor"]
+
+FROM runtime AS learner
+USER root
+RUN apt-get update \
+ && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends libtorch1.13 \
+ && rm -rf /var/lib/apt/lists/*
+USER 10001:10001
+COPY --from=build-learner /build/bin/example_learner /usr/local/bin/
+ENTRYPOINT ["example_learner"]
+
+FROM runtime AS server
+COPY --from=build /build/bin/replayring /usr/local/bin/
+EXPOSE 7373 7374
+# The server listens only once it has restored its checkpoint.
+HEALTHCHECK --interval=5s --timeout=5s --start-period=10m CMD ["replayring", "health", "--timeout", "3"]
+ENTRYPOINT ["replayring"]
+CMD ["serve", "--listen", "0.0.0.0:7373", "--checkpoint-dir", "/var/lib/replayring"]
