@@ -46,7 +46,7 @@ absl::StatusOr<BatchData> ShmLink::Sample(const Query& query, BufferPool& pool, 
   request_.mutable_query()->set_timeout_seconds(wait.remaining_seconds());
   WholePayload payload;
   GpuPayload on_gpu;
-  const absl::Status status = Exchange([&]() -> absl::Status {
+  absl::Status status = Exchange([&]() -> absl::Status {
     RR_ASSIGN_OR_RETURN(payload, slots_.Take(response_, socket_.TakeAttached(), pool));
     if (!response_.has_gpu_slot()) return absl::OkStatus();
     RR_ASSIGN_OR_RETURN(on_gpu, slots_.Take(response_.gpu_slot()));

@@ -91,7 +91,7 @@ absl::StatusOr<std::vector<CheckpointFolder::Path>> CheckpointFolder::List() con
 absl::StatusOr<CheckpointFolder::Path> CheckpointFolder::Add(
     absl::FunctionRef<absl::Status(const FileDescriptor&)> write, int64_t keep) {
   const Path partial = path_ / fmt::format("{}{:0{}}{}", kNamePrefix, last_number_ + 1, kDigits, kPartial);
-  const Path whole = Path(partial).replace_extension(kWhole);
+  Path whole = Path(partial).replace_extension(kWhole);
   const FileDescriptor file(open(partial.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
   if (!file.valid()) return Cannot("create", partial);
   const absl::Cleanup remove = [&] { unlink(partial.c_str()); };

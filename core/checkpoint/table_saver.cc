@@ -91,6 +91,7 @@ absl::Status TableSaver::SaveChunk(std::span<const int64_t> envs, int64_t length
   const size_t fields = table_.fields.size();
   const int64_t room = std::ssize(envs) * length;
   std::vector<ArrayType> types;
+  types.reserve(fields);
   for (const Field& field : table_.fields) types.push_back({DType::kUInt8, {room, RowBytes(field)}});
   std::vector<Array> on_gpu;
   if (rings.gpu() != nullptr) {

@@ -4,7 +4,9 @@
 #include <filesystem>
 #include <fstream>
 
+#include "core/sizes.h"
 #include "core/system_memory.h"
+#include "core/text.h"
 #include "tests/cpp/support.h"
 
 namespace replayring::test {
@@ -22,6 +24,12 @@ int64_t MemoryGiven(const std::map<std::string, std::string>& files) {
   const int64_t memory = SystemMemory(root);
   std::filesystem::remove_all(root);
   return memory;
+}
+
+TEST(FormatBytesTest, EverySizeHasAUnit) {
+  EXPECT_EQ(FormatBytes(1536), "1.5 KiB");
+  EXPECT_EQ(FormatBytes(kHugeSize - 1), "1024 PiB");  // As a double, it is a whole EiB.
+  EXPECT_EQ(FormatBytes(kHugeSize), "over 1 EiB");
 }
 
 TEST(MemoryTest, TheLowestCgroupLimitCounts) {

@@ -77,7 +77,7 @@ bool RunWire(std::string_view input) {
   for (auto part = parts.begin(); part != parts.end();) {
     const uint8_t kind = part->kind % kMore;
     std::deque<std::string> messages = {part->body};
-    while (++part != parts.end() && part->kind >= kMore) messages.push_back(part->body);
+    for (++part; part != parts.end() && part->kind >= kMore; ++part) messages.push_back(part->body);
     MemoryCall call(std::move(messages));
     const Method& method = ServiceMethods()[kind % ServiceMethods().size()];
     const absl::Status status = kind >= kAnswer ? ReceiveBatch(call, kind - kAnswer) : ServeCall(service, method, call);

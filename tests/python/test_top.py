@@ -140,7 +140,7 @@ def test_info_as_json(server):
                 "num_envs": 2,
                 "capacity": 100,
                 "device": "cpu",
-                "min_steps": 1,
+                "min_steps": 0,
                 "fields": {"x": {"dtype": "int64", "shape": []}},
                 "samplers": {
                     "per": {"type": "prioritized", "n_step": 3, "period": 1, "history": 0, "alpha": 0.5},
