@@ -46,6 +46,7 @@ struct RemoteFlags {
 struct TopFlags {
   std::string interval = "1s";
   std::optional<int64_t> count;
+  std::optional<std::string> table;
 };
 
 // Serves until SIGINT or SIGTERM.

@@ -6,6 +6,7 @@
 #include "cli/commands.h"
 #include "core/status.h"
 #include "proto/grpc_runtime.h"
+#include "server/numbers.h"
 
 namespace replayring {
 namespace {
@@ -55,6 +56,10 @@ CLI::App* AddRemote(CLI::App& app, const std::string& name, const std::string& d
       ->add_option(
           "--timeout", flags.timeout,
           name == "checkpoint" ? "How long to wait [3 to connect, and no limit for the save]" : "How long to wait [3]")
+      ->transform([](const std::string& text) {
+        const absl::StatusOr<double> seconds = ParseSeconds(text);
+        return seconds.ok() ? fmt::to_string(*seconds) : text;
+      })
       ->type_name("SECONDS");
   ClientOptions& access = flags.access;
   command->add_option("--token-file", access.token_file, "A file with the token [$REPLAYRING_TOKEN]")
@@ -76,6 +81,7 @@ CLI::App* AddTop(CLI::App& app, RemoteFlags& remote, TopFlags& flags) {
       ->type_name("TIME")
       ->capture_default_str();
   top->add_option("--count", flags.count, "Print so many views as plain text, and exit")->type_name("N");
+  top->add_option("--table", flags.table, "Show only this one")->type_name("NAME");
   return top;
 }
 
@@ -110,6 +116,7 @@ int Main(int argc, char** argv) {
                               : top->parsed()        ? Top(remote_flags, top_flags)
                               : checkpoint->parsed() ? TakeCheckpoint(remote_flags)
                                                      : PrintHealth(remote_flags);
+  if (status.ok() && std::fflush(stdout) != 0) throw std::system_error(errno, std::generic_category(), "cannot print");
   if (status.ok()) return 0;
   fmt::print(stderr, "replayring: {}\n", Message(status));
   return absl::IsInvalidArgument(status) ? kBadUsage : kFailure;

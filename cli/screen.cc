@@ -61,10 +61,14 @@ void Screen::Draw() {
   std::vector<std::string> lines = lines_;
   if (size.ws_row > 0 && lines.size() > size.ws_row) {
     lines.resize(size.ws_row);
-    lines.back() = fmt::format("... {} more lines; see them all with --count 1", lines_.size() - lines.size() + 1);
+    lines.back() = fmt::format("... {} more lines; choose a --table, or print all with --count 1",
+                               lines_.size() - lines.size() + 1);
   }
   std::string text;
-  for (size_t row = 0; row < lines.size(); ++row) text += fmt::format("\x1b[{};1H\x1b[K{}", row + 1, lines[row]);
+  for (size_t row = 0; row < lines.size(); ++row) {
+    text +=
+        fmt::format("\x1b[{};1H\x1b[K{:.{}}", row + 1, lines[row], size.ws_col > 0 ? size.ws_col : lines[row].size());
+  }
   if (lines.size() != size.ws_row) text += "\r\n\x1b[J";
   Send(text);
 }

@@ -6,6 +6,7 @@
 #include "cli/top_view.h"
 #include "client/remote/channel.h"
 #include "core/status.h"
+#include "core/text.h"
 #include "server/numbers.h"
 
 namespace replayring {
@@ -45,12 +46,17 @@ absl::Status Top(const RemoteFlags& remote, const TopFlags& flags) {
     // Rates take two answers, and nobody wants to wait long for the first view.
     const Clock::duration pause = before || !live ? interval : std::min(interval, ToDuration(0.3));
     if (now.ok()) {
+      auto& tables = *now->mutable_tables();
+      const auto other = [&](const v1::TableStats& table) { return flags.table && table.name() != flags.table; };
+      tables.erase(std::remove_if(tables.begin(), tables.end(), other), tables.end());  // NOLINT(modernize-use-ranges)
+      if (flags.table && tables.empty() && !before) return NotFound("there is no table {}", Quote(*flags.table));
       if (before) {
         screen.Show(ViewOfStats(remote.address, *before, *now));
         if (++views == flags.count) break;
       }
       before = *std::move(now);
-    } else if (before && !flags.count && absl::IsUnavailable(now.status())) {
+    } else if (before && !flags.count &&
+               (absl::IsUnavailable(now.status()) || absl::IsDeadlineExceeded(now.status()))) {
       screen.Show({fmt::format("replayring at {} does not answer; still trying", remote.address)});
     } else {
       return now.status();

@@ -55,10 +55,12 @@ Waiting Together(std::initializer_list<Waiting> causes) {
 }
 
 std::string DescribeWait(const Waiting& waiting) {
-  return waiting.share < 0.005 ? "" : fmt::format("wait {:.0f}% for {}", 100 * waiting.share, waiting.cause);
+  return waiting.share < 0.005 ? "" : fmt::format("held {:.0f}% for {}", 100 * waiting.share, waiting.cause);
 }
 
-std::string_view Verdict(const Waiting& actors, const Waiting& learners, double appended, double sampled) {
+std::string_view Verdict(const Waiting& actors, const Waiting& learners, double appended, double sampled,
+                         double dropped) {
+  if (dropped > 0) return "learners are the bottleneck";
   if (std::max(actors.share, learners.share) >= kNoticeableWait) {
     if (learners.share > 2 * actors.share) return "actors are the bottleneck";
     return actors.share > 2 * learners.share ? "learners are the bottleneck" : "each side waits for the other in turn";
@@ -87,9 +89,11 @@ void AddTable(const Change& change, std::vector<std::string>& lines) {
   const Waiting learners = Together({{change.PerSecond(&Stats::sample_limiter_seconds), "the limiter"},
                                      {change.PerSecond(&Stats::sample_min_steps_seconds), "min_steps"},
                                      {change.PerSecond(&Stats::sample_no_data_seconds), "data"}});
+  const double dropped = change.PerSecond(&Stats::dropped);
   lines.emplace_back();
-  lines.push_back(fmt::format("{} on {}: {}", Quote(table.name()), IsPrintable(table.device()) ? table.device() : "?",
-                              Verdict(actors, learners, appended, slices)));
+  lines.push_back(fmt::format("{:.32} on {}: {}", Quote(table.name()),
+                              IsPrintable(table.device()) ? table.device() : "?",
+                              Verdict(actors, learners, appended, slices, dropped)));
   add("fill", Fill(table));
   add("actors", fmt::format("{:<15} {:>5} steps/s    {}", Count(table.writers(), "writer"), Brief(appended),
                             DescribeWait(actors)));
@@ -99,7 +103,7 @@ void AddTable(const Change& change, std::vector<std::string>& lines) {
     const std::string ratio = appended > 0 ? Brief(change.PerSecond(&Stats::sampled_steps) / appended) : "-";
     add("replay", fmt::format("ratio {}, mean age {} steps", ratio, Brief(change.PerSecond(&Stats::age_sum) / slices)));
   }
-  if (const double dropped = change.PerSecond(&Stats::dropped); dropped > 0) {
+  if (dropped > 0) {
     add("dropped", fmt::format("{} slices/s, by a full queue", Brief(dropped)));
   }
 }

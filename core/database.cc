@@ -119,14 +119,29 @@ std::vector<std::string> Database::NamesLocked() const {
 
 absl::Status Database::UseCheckpoints(const CheckpointOptions& options, std::span<const Table> configured, Wait& wait) {
   RR_ASSIGN_OR_RETURN(checkpointer_, Checkpointer::Open(options, run_id_));
-  const auto make = [this](const Table& table) { return TableStore::Create(table, *budget_, executor_); };
-  RR_ASSIGN_OR_RETURN(Contents contents, checkpointer_->Restore(configured, make, wait));
-  for (NamedWeights& weights : contents.weights) RR_RETURN_IF_ERROR(weights_.Restore(std::move(weights)));
-  for (const std::shared_ptr<TableStore>& store : contents.tables) store->StartStats();
-  const MutexLock lock(mutex_);
-  for (const std::shared_ptr<TableStore>& store : contents.tables) tables_.emplace(store->table().name, store);
-  checkpointer_->Start([this] { return CurrentContents(); });
-  return absl::OkStatus();
+  std::optional<std::string> unconfigured;
+  const auto make = [&](const Table& table) {
+    if (std::ranges::count(configured, table.name, &Table::name) == 0) unconfigured = Label(table);
+    return TableStore::Create(table, *budget_, executor_);
+  };
+  const auto fill = [&]() -> absl::Status {
+    RR_ASSIGN_OR_RETURN(Contents contents, checkpointer_->Restore(configured, make, wait));
+    for (NamedWeights& weights : contents.weights) RR_RETURN_IF_ERROR(weights_.Restore(std::move(weights)));
+    for (const std::shared_ptr<TableStore>& store : contents.tables) {
+      store->StartStats();
+      const MutexLock lock(mutex_);
+      tables_.emplace(store->table().name, store);
+    }
+    for (const Table& table : configured) RR_RETURN_IF_ERROR(CreateTable(table));
+    return absl::OkStatus();
+  };
+  absl::Status status = fill();
+  if (status.ok()) checkpointer_->Start([this] { return CurrentContents(); });
+  if (!unconfigured || !(absl::IsResourceExhausted(status) || absl::IsFailedPrecondition(status))) return status;
+  return {status.code(),
+          fmt::format("{}. The checkpoint has a {} that is not configured; if that is in the way, configure "
+                      "it with a capacity of 1, and then delete it",
+                      Message(status), *unconfigured)};
 }
 
 absl::StatusOr<Contents> Database::CurrentContents() const {

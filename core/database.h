@@ -52,7 +52,7 @@ class Database {
   const Keyring& keyring() const { return keyring_; }
 
   // Call it first, if at all. Restores the folder's newest whole checkpoint, with the tables in `configured` as they
-  // are given there, and saves to that folder from then on.
+  // are given there, creates those that it lacks, and saves to that folder from then on.
   absl::Status UseCheckpoints(const CheckpointOptions& options, std::span<const Table> configured, Wait& wait);
   // Returns the path of a checkpoint that has all that was stored before the call.
   absl::StatusOr<std::string> Checkpoint(Wait& wait);

@@ -10,14 +10,16 @@ namespace replayring {
 absl::StatusOr<Leases::Lease*> Leases::Acquire(const LeaseRequest& request) {
   RR_CHECK(request.writer_id != 0);
   if (Lease* lease = Renew(request.writer_id)) return lease;
+  first_request_ = first_request_.value_or(Clock::now());
   std::vector<int64_t> envs = request.envs;
   if (envs.empty()) {
-    RR_ASSIGN_OR_RETURN(envs, LowestFree(request.count));
+    RR_ASSIGN_OR_RETURN(envs, LowestFree(request));
   } else {
     RR_RETURN_IF_ERROR(CheckFree(envs));
   }
   for (const int64_t env : envs) {
     owners_[env] = request.writer_id;
+    if (!expected_.empty()) expected_[env] = 0;
     if (!ever_leased_[env]) --never_leased_;
     ever_leased_[env] = true;
   }
@@ -26,19 +28,39 @@ absl::StatusOr<Leases::Lease*> Leases::Acquire(const LeaseRequest& request) {
                .envs = std::move(envs), .expires = request.expires, .progress = Former(request.writer_id)});
 }
 
-absl::StatusOr<std::vector<int64_t>> Leases::LowestFree(int64_t count) const {
+absl::StatusOr<std::vector<int64_t>> Leases::LowestFree(const LeaseRequest& request) {
+  // A writer that has outlived the last run tries to connect at least once a second.
+  constexpr auto kToComeBack = std::chrono::seconds(2);
+  const int64_t count = request.count;
   if (count < 1 || count > std::ssize(owners_)) {
     return InvalidArgument("a writer takes from 1 to {} environments, got {}", owners_.size(), count);
   }
   std::vector<int64_t> envs;
-  for (int64_t env = 0; env < std::ssize(owners_) && std::ssize(envs) < count; ++env) {
-    if (owners_[env] == 0) envs.push_back(env);
-  }
-  if (std::ssize(envs) < count) {
+  const auto take = [&](bool expected) {
+    for (int64_t env = 0; env < std::ssize(owners_) && std::ssize(envs) < count; ++env) {
+      if (owners_[env] == 0 && expected == (!expected_.empty() && expected_[env] != 0)) envs.push_back(env);
+    }
+    return std::ssize(envs) == count;
+  };
+  if (take(/*expected=*/false)) return envs;
+  if (!take(/*expected=*/true)) {
     return FailedPrecondition("asked for {}, but other writers have leased all but {} of {}",
                               Count(count, "environment"), envs.size(), owners_.size());
   }
+  if (request.expires && first_request_ && Clock::now() < *first_request_ + kToComeBack) {
+    return Unavailable("the server has just restarted, and its writers may yet come back for their environments");
+  }
+  std::ranges::sort(envs);
   return envs;
+}
+
+std::vector<uint64_t> Leases::RemoteOwners() const {
+  std::vector<uint64_t> owners = expected_;
+  owners.resize(owners_.size());
+  for (const auto& [writer_id, lease] : leases_) {
+    for (const int64_t env : lease.envs) owners[env] = lease.expires ? writer_id : 0;
+  }
+  return owners;
 }
 
 absl::Status Leases::CheckFree(std::span<const int64_t> envs) const {
@@ -100,6 +122,7 @@ WriterProgress Leases::Former(uint64_t writer_id) const {
 }
 
 std::vector<uint64_t> Leases::Tick() {
+  if (!expected_.empty() && ++ticks_ > kTicksToExpire) expected_ = {};
   std::vector<uint64_t> expired;
   for (auto& [writer_id, lease] : leases_) {
     if (lease.expires && lease.holds == 0 && ++lease.silent_ticks > kTicksToExpire) expired.push_back(writer_id);

@@ -4,10 +4,12 @@
 #include <cstdint>
 #include <deque>
 #include <map>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "core/mutex.h"
 
 namespace replayring {
 
@@ -51,7 +53,7 @@ class Leases {
 
   explicit Leases(int64_t num_envs) : owners_(num_envs), ever_leased_(num_envs), never_leased_(num_envs) {}
 
-  // Asking again with the same id returns the same lease.
+  // Asking again with the same id returns the same lease. Unavailable means that it is worth asking again soon.
   absl::StatusOr<Lease*> Acquire(const LeaseRequest& request);
   // The writer's lease, which counts as a sign of life, or null.
   Lease* Renew(uint64_t writer_id);
@@ -70,6 +72,11 @@ class Leases {
   // Of the remote writers, present and former.
   std::vector<WriterProgress> Progress(uint64_t this_run) const;
   void Remember(const WriterProgress& progress);
+  // By environment: the remote writer that has it or is expected back, or 0.
+  std::vector<uint64_t> RemoteOwners() const;
+  // Takes that from a checkpoint. Until a lease would have expired, a writer that asks for any free environments gets
+  // these last.
+  void Expect(std::vector<uint64_t> owners) { expected_ = std::move(owners); }
   // What a writer had before its present lease, or before it lost its last one.
   WriterProgress Former(uint64_t writer_id) const;
 
@@ -77,13 +84,16 @@ class Leases {
   std::vector<uint64_t> Tick();
 
  private:
-  absl::StatusOr<std::vector<int64_t>> LowestFree(int64_t count) const;
+  absl::StatusOr<std::vector<int64_t>> LowestFree(const LeaseRequest& request);
   absl::Status CheckFree(std::span<const int64_t> envs) const;
 
   std::map<uint64_t, Lease> leases_;
   std::map<uint64_t, WriterProgress> former_;
   std::deque<uint64_t> former_order_;  // Oldest first.
   std::vector<uint64_t> owners_;       // By environment; 0 if free.
+  std::vector<uint64_t> expected_;     // Likewise, or empty.
+  std::optional<Clock::time_point> first_request_;
+  int ticks_ = 0;
   std::vector<bool> ever_leased_;
   int64_t never_leased_;
   int64_t leased_ = 0;

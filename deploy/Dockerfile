@@ -3,27 +3,29 @@
 ARG BASE=debian:12-slim
 
 FROM ${BASE} AS tools
-COPY packaging/debian-packages.txt /tmp/
+COPY packaging/debian-packages.txt packaging/nvcc.txt /tmp/
 RUN apt-get update \
  && DEBIAN_FRONTEND=noninteractive xargs apt-get install --yes --no-install-recommends </tmp/debian-packages.txt
-# NVIDIA's compiler, for the kernels of GPU tables. CMake looks for a libcudart.so, though nothing links it.
+# CMake looks for a libcudart.so, though nothing links it.
 RUN python3 -m venv /opt/venv \
- && /opt/venv/bin/pip install --no-cache-dir 'cuda-toolkit[nvcc,crt,nvvm,cudart,cccl]==13.0.*' \
+ && /opt/venv/bin/pip install --no-cache-dir --requirement /tmp/nvcc.txt \
  && ln -s /opt/venv/lib/python3*/site-packages/nvidia/cu13 /usr/local/cuda \
  && ln -s libcudart.so.13 /usr/local/cuda/lib/libcudart.so
-
-FROM tools AS build
-COPY . /source
 # A compiler takes up to 2 GB of memory.
 ARG JOBS=2
 ENV CMAKE_BUILD_PARALLEL_LEVEL=${JOBS}
+
+FROM tools AS build
+COPY . /source
 RUN cmake -S /source -B /build -G Ninja -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=12 \
       -DREPLAYRING_CUDA=ON -DREPLAYRING_PYTHON=OFF -DREPLAYRING_TORCH=OFF -DREPLAYRING_TESTS=OFF \
       -DREPLAYRING_BENCH=OFF -DCMAKE_EXE_LINKER_FLAGS=-s \
  && cmake --build /build
 
-FROM build AS build-learner
-RUN DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends libtorch-dev
+FROM tools AS build-learner
+RUN apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends libtorch-dev
+COPY --from=build /source /source
+COPY --from=build /build /build
 RUN cmake /build -DREPLAYRING_TORCH=ON && cmake --build /build --target example_learner
 
 FROM ${BASE} AS runtime

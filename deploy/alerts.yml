@@ -12,16 +12,11 @@ groups:
         for: 5m
         annotations:
           summary: "Learners train on {{ $labels.table }}, but no actor adds to it"
-      - alert: ReplayringLearnersStarved
-        expr: sum without (call, reason) (rate(replayring_blocked_seconds_total{call="sample"}[2m])) > 0.5
+      - alert: ReplayringNothingSampled
+        expr: rate(replayring_sampled_slices_total[2m]) == 0 and (replayring_writers > 0 or replayring_learners > 0)
         for: 10m
         annotations:
-          summary: "Learners of {{ $labels.table }} wait more than half of the time"
-      - alert: ReplayringActorsHeldBack
-        expr: sum without (call, reason) (rate(replayring_blocked_seconds_total{call="append"}[2m])) > 0.5
-        for: 10m
-        annotations:
-          summary: "Actors of {{ $labels.table }} wait more than half of the time"
+          summary: "{{ $labels.table }} has clients, but no batch is drawn; replayring top says why"
       - alert: ReplayringQueueDropping
         expr: increase(replayring_dropped_slices_total[5m]) > 0
         annotations:

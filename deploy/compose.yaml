@@ -8,7 +8,7 @@ x-hardened: &hardened
 
 x-client: &client
   <<: *hardened
-  init: true  # The examples handle no signal, and as process 1 they would ignore SIGTERM.
+  init: true  # The learner handles no signal, and as process 1 it would ignore SIGTERM.
   restart: unless-stopped
   environment:
     REPLAYRING_TOKEN_FILE: /run/token/token

@@ -5,12 +5,12 @@ debian_prefix=$cache/venv-$(cat "$root"/packaging/{debian-*,requirements}.txt | 
 # install_debian_packages LIST...
 install_debian_packages() {
   local package missing=()
-  [[ -n $(type -P apt-get) ]] || fail "install micromamba, mamba or conda first; only Debian can do without"
+  grep -qsx ID=debian /etc/os-release || fail "install micromamba, mamba or conda first; only Debian can do without"
   while read -r package; do
     [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
   done < <(cat "$@")
   [[ ${#missing[@]} -gt 0 ]] || return 0
-  [[ $EUID -eq 0 ]] || fail "first run: sudo apt-get install --no-install-recommends ${missing[*]}"
+  [[ $EUID -eq 0 ]] || fail "first run: sudo apt-get update && sudo apt-get install --no-install-recommends ${missing[*]}"
   apt-get update
   DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends "${missing[@]}"
 }

@@ -16,10 +16,13 @@ export CCACHE_DIR=$cache/ccache CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
 
 [[ $venv/bin/python -ef $python ]] || "$python" -m venv --clear "$venv"
 "$python" -c 'import sys, tomllib; print(*tomllib.load(sys.stdin.buffer)["build-system"]["requires"], sep="\n")' \
-  <pyproject.toml | xargs -d '\n' pip install --quiet 'auditwheel==6.*' patchelf
+  <pyproject.toml | xargs -d '\n' pip install --quiet 'auditwheel==6.*' patchelf -r packaging/nvcc.txt
+cuda=$(echo "$venv"/lib/python3*/site-packages/nvidia/cu13)
+ln -sf libcudart.so.13 "$cuda/lib/libcudart.so" # CMake looks for it, though nothing links it.
 
 build=build/wheel-$tag
 rm -rf "$build/unbundled"
 python -m pip wheel . --verbose --no-deps --no-build-isolation --wheel-dir "$build/unbundled" \
-  --config-settings build-dir="$build" --config-settings cmake.define.REPLAYRING_CUDA=ON
+  --config-settings build-dir="$build" --config-settings cmake.define.REPLAYRING_CUDA=ON \
+  --config-settings cmake.define.CUDAToolkit_ROOT="$cuda"
 auditwheel repair --wheel-dir dist "$build"/unbundled/*.whl

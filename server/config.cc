@@ -224,9 +224,12 @@ absl::StatusOr<ServerConfig> ParseConfig(const std::string& text) {
                                  {"transit_limit", Into(options.transit_limit, ParseSize)},
                                  {"tables", [&](const Entry& list) { return ReadTables(list, config.tables); }}}));
   } catch (const YAML::Exception& error) {
-    const bool tabs = text.find("\n\t") != std::string::npos;
-    return InvalidArgument("line {}: not valid YAML: {}{}", error.mark.line + 1, Quote(error.msg),
-                           tabs ? "; indent with spaces, not tabs" : "");
+    const auto has = [&](const char* part) { return text.find(part) != std::string::npos; };
+    const char* const hint = has("\n\t")               ? "; indent with spaces, not tabs"
+                             : has("```")              ? "; remove the Markdown fence (```)"
+                             : has("\r") && !has("\n") ? "; its lines end in a bare CR, and need LF or CRLF"
+                                                       : "";
+    return InvalidArgument("line {}: not valid YAML: {}{}", error.mark.line + 1, Quote(error.msg), hint);
   }
   return config;
 }

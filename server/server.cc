@@ -59,8 +59,8 @@ absl::Status Fill(Database& database, const std::vector<Table>& tables, const Se
                 const bool interrupted = options.interrupted && options.interrupted();
                 return interrupted ? absl::CancelledError("interrupted") : absl::OkStatus();
               }});
-    RR_RETURN_IF_ERROR(database.UseCheckpoints(
-        {*options.checkpoint_dir, options.checkpoint_interval, options.checkpoint_keep}, tables, wait));
+    return database.UseCheckpoints({*options.checkpoint_dir, options.checkpoint_interval, options.checkpoint_keep},
+                                   tables, wait);
   }
   for (const Table& table : tables) RR_RETURN_IF_ERROR(database.CreateTable(table));
   return absl::OkStatus();

@@ -96,7 +96,7 @@ absl::StatusOr<AppendLink::Resumed> AppendLink::Resume(Wait& wait) {
   return Resumed{NoteRun(response), response.sequence()};
 }
 
-std::optional<AppendLink::Restart> AppendLink::Release(double seconds) {
+absl::StatusOr<std::optional<AppendLink::Restart>> AppendLink::Release(double seconds) {
   stream_.reset();
   v1::CloseWriterRequest request;
   request.set_table(table_.name);
@@ -107,9 +107,10 @@ std::optional<AppendLink::Restart> AppendLink::Release(double seconds) {
     RR_RETURN_IF_ERROR(channel->Persist(wait, [&] { return channel->Unary("CloseWriter", request, response, wait); }));
     return response;
   };
-  if (const auto response = release(seconds); response.ok()) return NoteRun(*response);
+  const absl::StatusOr<v1::CloseWriterResponse> response = release(seconds);
+  if (response.ok()) return NoteRun(*response);
   std::thread(release, lease_timeout_).detach();
-  return std::nullopt;
+  return response.status();
 }
 
 }  // namespace replayring

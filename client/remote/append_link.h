@@ -49,7 +49,7 @@ class AppendLink {
   absl::StatusOr<Resumed> Resume(Wait& wait);
   // Ends the lease, and returns whether the server turned out to have restarted. If that takes longer than
   // `seconds`, a thread of its own keeps trying until the lease would have expired anyway.
-  std::optional<Restart> Release(double seconds);
+  absl::StatusOr<std::optional<Restart>> Release(double seconds);
 
  private:
   AppendLink(std::shared_ptr<Channel> channel, uint64_t writer_id)

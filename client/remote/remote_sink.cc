@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/log.h"
 #include "core/samplers/settings.h"
 #include "core/schema.h"
 #include "core/sizes.h"
@@ -102,10 +103,14 @@ absl::Status RemoteSink::Close(Wait& wait) {
     status = AwaitAcknowledged(wait);
   }
   StopSender();
-  const std::optional<AppendLink::Restart> restart = link_->Release(status.ok() ? kReleaseSeconds : 0);
+  const auto released = link_->Release(status.ok() ? kReleaseSeconds : 0);
 
   const MutexLock lock(mutex_);
-  if (restart) NoteRestart(*restart);
+  if (const auto restart = released.value_or(std::nullopt)) NoteRestart(*restart);
+  if (absl::IsUnavailable(released.status()) && status.ok() && rows_stored_ > 0) {
+    LogWarning(
+        fmt::format("{}: a writer has closed, but its server is lost, and may have lost steps too", Label(table())));
+  }
   if (!status.ok()) {
     status = WithUnsent(status);
   } else if (rows_lost_ > 0 || !chunks_.empty()) {
@@ -119,6 +124,10 @@ absl::Status RemoteSink::Close(Wait& wait) {
 }
 
 absl::Status RemoteSink::TakeProblem() {
+  if (rows_lost_ > 0 && (closing_ || !failure_.ok())) {
+    return WithUnsent(DataLoss("{}: the server restarted, and lost {} that it had acknowledged", Label(table()),
+                               Count(std::exchange(rows_lost_, 0), "step")));
+  }
   if (rows_lost_ > 0) {
     return DataLoss(
         "{}: the server restarted, and lost {} that it had acknowledged; this call stored nothing, and the "

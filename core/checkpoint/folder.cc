@@ -75,6 +75,11 @@ absl::StatusOr<CheckpointFolder> CheckpointFolder::Open(const Path& path) {
   for (const Numbered& file : files) {
     if (file.path.extension() == kPartial) unlink(file.path.c_str());
   }
+  for (std::filesystem::directory_iterator entry(path, error), end; !error && entry != end; entry.increment(error)) {
+    if (entry->path().extension() != kWhole || std::ranges::count(files, entry->path(), &Numbered::path) > 0) continue;
+    LogWarning(fmt::format("{} is ignored: a checkpoint is named like {}{:0{}}{}", Quote(entry->path().string()),
+                           kNamePrefix, 1, kDigits, kWhole));
+  }
   if (!files.empty()) folder.last_number_ = files.front().number;
   return folder;
 }

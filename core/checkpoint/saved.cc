@@ -103,6 +103,7 @@ absl::Status WriteRecord(RecordWriter& writer, const SavedTable& saved) {
     out.Int(static_cast<int64_t>(progress.run_id));
     out.Int(progress.steps);
   }
+  for (const uint64_t owner : saved.owners) out.Int(static_cast<int64_t>(owner));
   return writer.Write(RecordKind::kTable, std::array{out.bytes()});
 }
 
@@ -112,6 +113,8 @@ absl::StatusOr<SavedTable> DecodeSavedTable(const Record& record) {
                    in.Ints(kMaxSamplers), in.Ints(kMaxEnvs)};
   saved.writers.resize(in.Count(2 * kMaxEnvs));
   for (WriterProgress& progress : saved.writers) progress = {in.Bits(), in.Bits(), in.Int()};
+  saved.owners.resize(saved.heads.size());
+  for (uint64_t& owner : saved.owners) owner = in.Bits();
   RR_RETURN_IF_ERROR(in.Finish());
   RR_RETURN_IF_ERROR(AsDamage(saved.table.Validate()));
   if (std::ssize(saved.heads) != saved.table.num_envs || saved.dropped.size() != saved.table.samplers.size()) {

@@ -24,6 +24,7 @@ struct SavedTable {
   std::vector<int64_t> dropped = {};  // By sampler.
   std::vector<int64_t> heads = {};    // By environment.
   std::vector<WriterProgress> writers = {};
+  std::vector<uint64_t> owners = {};  // By environment: a remote writer, or 0.
 };
 
 // Some steps of the table before it in the file. Each run ends where its ring's previous one began, or at the head.

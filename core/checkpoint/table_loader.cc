@@ -132,6 +132,7 @@ void TableLoader::Finish() {
   store_->stale_updates_ = saved_.stale_updates;
   store_->gate_.Restore(saved_.limiter, saved_.table);
   for (const WriterProgress& progress : saved_.writers) store_->leases_.Remember(progress);
+  store_->leases_.Expect(saved_.owners);
   if (left_out > 0) {
     LogWarning(fmt::format("{}: the oldest {} of the checkpoint don't fit the capacity of {}", Label(table_),
                            Count(left_out, "step"), table_.capacity));

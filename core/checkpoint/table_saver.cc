@@ -5,9 +5,11 @@
 #include <numeric>
 
 #include "absl/cleanup/cleanup.h"
-#include "core/copy.h"
+#include "core/gpu/gpu.h"
+#include "core/log.h"
 #include "core/schema.h"
 #include "core/status.h"
+#include "core/text.h"
 
 namespace replayring {
 namespace {
@@ -29,9 +31,28 @@ Bytes Compact(const Array& padded, std::span<const SavedRows::Run> runs, int64_t
   return {padded.bytes(), to};
 }
 
+// Queues all copies but the last, which is that of the flags. A kernel would need device memory, and a learner in the
+// same process may have taken it all.
+absl::StatusOr<Event> DownloadFields(const GatherPlan& plan, Gpu& gpu, GpuStream stream) {
+  for (const GatherPlan::Copy& copy : std::span(plan.copies).first(plan.copies.size() - 1)) {
+    for (size_t run = 0; run < plan.envs.size() && copy.step_stride > 0; ++run) {
+      std::byte* to = copy.out + run * copy.slice_stride;
+      int64_t position = plan.starts[run] % plan.capacity;
+      for (int64_t left = plan.valid_rows[run]; left > 0; position = 0) {
+        const int64_t rows = std::min(left, plan.capacity - position);
+        RR_RETURN_IF_ERROR(gpu.Copy(stream, Gpu::Direction::kToHost, to, copy.from.Row(plan.envs[run], position),
+                                    rows * copy.step_stride));
+        to += rows * copy.step_stride;
+        left -= rows;
+      }
+    }
+  }
+  return gpu.Record(stream);
+}
+
 }  // namespace
 
-absl::StatusOr<SavedTable> TableSaver::Snapshot(uint64_t run_id) const {
+absl::StatusOr<SavedTable> TableSaver::Snapshot(uint64_t run_id) {
   SavedTable saved{table_};
   saved.heads.resize(table_.num_envs);
   const MutexLock lock(store_.mutex_);
@@ -42,6 +63,8 @@ absl::StatusOr<SavedTable> TableSaver::Snapshot(uint64_t run_id) const {
   for (const auto& sampler : store_.samplers_) saved.dropped.push_back(sampler->dropped());
   std::ranges::transform(store_.index_.rings(), saved.heads.begin(), &RingExtent::head);
   saved.writers = store_.leases_.Progress(run_id);
+  saved.owners = store_.leases_.RemoteOwners();
+  unsaved_ = store_.index_.steps();
   RR_RETURN_IF_ERROR(store_.failure_);
   return saved;
 }
@@ -50,13 +73,14 @@ absl::Status TableSaver::Save(uint64_t run_id, RecordWriter& writer, absl::Funct
   RR_ASSIGN_OR_RETURN(SavedTable saved, Snapshot(run_id));
   RR_RETURN_IF_ERROR(WriteRecord(writer, saved));
   saved_from_ = std::move(saved.heads);
+  const int64_t stored = unsaved_;
 
   const int64_t row_bytes = RowBytes(table_) + 1 + std::ssize(table_.samplers) * int64_t{sizeof(double)};
   std::vector<int64_t> envs(table_.num_envs);
   std::iota(envs.begin(), envs.end(), 0);
   for (;;) {
     std::erase_if(envs, [&](int64_t env) { return saved_from_[env] == 0; });
-    if (envs.empty()) return absl::OkStatus();
+    if (envs.empty()) break;
     const int64_t run_bytes = std::max(kChunkBytes / std::ssize(envs), kLeastRunBytes);
     const int64_t length = std::clamp<int64_t>(run_bytes / row_bytes, 1, table_.capacity);
     const size_t per_chunk = std::max<int64_t>(1, kChunkBytes / (length * row_bytes));
@@ -66,6 +90,11 @@ absl::Status TableSaver::Save(uint64_t run_id, RecordWriter& writer, absl::Funct
       RR_RETURN_IF_ERROR(after_record());
     }
   }
+  if (unsaved_ > stored / 10) {
+    LogWarning(fmt::format("{}: the checkpoint lacks the oldest {} of {}, which were overwritten while it was written",
+                           Label(table_), unsaved_, Count(stored, "step")));
+  }
+  return absl::OkStatus();
 }
 
 void TableSaver::ChooseRuns(std::span<const int64_t> envs, int64_t length, std::span<const Array> samplers,
@@ -83,6 +112,7 @@ void TableSaver::ChooseRuns(std::span<const int64_t> envs, int64_t length, std::
     }
     total += rows;
   }
+  unsaved_ -= total;
   for (const Array& state : samplers) saved.samplers.emplace_back(state.bytes(), total * sizeof(double));
 }
 
@@ -93,17 +123,14 @@ absl::Status TableSaver::SaveChunk(std::span<const int64_t> envs, int64_t length
   std::vector<ArrayType> types;
   types.reserve(fields);
   for (const Field& field : table_.fields) types.push_back({DType::kUInt8, {room, RowBytes(field)}});
-  std::vector<Array> on_gpu;
-  if (rings.gpu() != nullptr) {
-    RR_ASSIGN_OR_RETURN(on_gpu, AllocateGpuArrays(types, *rings.gpu(), AllocateBatchOn));
-  }
   types.push_back({DType::kUInt8, {room, 1}});
   types.insert(types.end(), table_.samplers.size(), {DType::kFloat64, {room}});
-  RR_ASSIGN_OR_RETURN(const std::vector<Array> columns, AllocateArrays(types, pool_.allocator()));
-  RR_ASSIGN_OR_RETURN(const std::unique_ptr<Launch> launch,
-                      store_.kernels_->Prepare({.output = on_gpu.empty() ? nullptr : GpuBlock::Of(on_gpu[0]),
-                                                .copies = static_cast<int64_t>(fields),
-                                                .runs = std::ssize(envs)}));
+  const auto allocate = [&](int64_t bytes) -> absl::StatusOr<Buffer> {
+    if (rings.gpu() == nullptr) return pool_.Acquire(bytes);
+    RR_ASSIGN_OR_RETURN(const std::shared_ptr<GpuBlock> block, rings.gpu()->pinned().Acquire(bytes));
+    return Buffer(block, block->data());
+  };
+  RR_ASSIGN_OR_RETURN(const std::vector<Array> columns, AllocateArrays(types, allocate));
   SavedRows saved;
   std::vector<int64_t> chosen;
   std::vector<int64_t> starts;
@@ -124,20 +151,21 @@ absl::Status TableSaver::SaveChunk(std::span<const int64_t> envs, int64_t length
     store_.pins_.push_back(&pin);
   }
   length = std::ranges::max(rows);
+  Event downloaded;
   {
     const absl::Cleanup unpin = [&] { store_.Unpin(&pin); };
     GatherPlan plan{table_.capacity, length, chosen, starts, rows};
     for (size_t i = 0; i <= fields; ++i) {
       const Column& column = i < fields ? rings.field(i) : rings.flags();
-      const Array& to = i < on_gpu.size() ? on_gpu[i] : columns[i];
-      plan.copies.push_back({column, to.bytes(), length * column.row_bytes, column.row_bytes});
+      plan.copies.push_back({column, columns[i].bytes(), length * column.row_bytes, column.row_bytes});
     }
-    RR_RETURN_IF_ERROR(launch->Gather(plan));
+    if (rings.gpu() != nullptr) {
+      RR_ASSIGN_OR_RETURN(downloaded, DownloadFields(plan, *rings.gpu(), store_.kernels_->stream()));
+      plan.copies = {plan.copies.back()};
+    }
+    RunGather(plan, *store_.executor_);
   }
-  const int64_t gathered = std::ssize(rows) * length;
-  for (size_t i = 0; i < on_gpu.size(); ++i) {
-    RR_RETURN_IF_ERROR(CopyArray(on_gpu[i].Rows(0, gathered), columns[i].Rows(0, gathered)));
-  }
+  if (downloaded != nullptr) RR_RETURN_IF_ERROR(downloaded->Await());
   for (size_t i = 0; i < fields; ++i) saved.fields.push_back(Compact(columns[i], saved.runs, length));
   saved.flags = Compact(columns[fields], saved.runs, length);
   return WriteRecord(writer, saved);

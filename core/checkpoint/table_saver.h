@@ -24,7 +24,7 @@ class TableSaver {
   absl::Status Save(uint64_t run_id, RecordWriter& writer, absl::FunctionRef<absl::Status()> after_record);
 
  private:
-  absl::StatusOr<SavedTable> Snapshot(uint64_t run_id) const;
+  absl::StatusOr<SavedTable> Snapshot(uint64_t run_id);
   absl::Status SaveChunk(std::span<const int64_t> envs, int64_t length, RecordWriter& writer);
   // Up to `length` rows of each ring, from before those that are saved. Also copies their samplers' state.
   void ChooseRuns(std::span<const int64_t> envs, int64_t length, std::span<const Array> samplers, SavedRows& saved)
@@ -34,6 +34,7 @@ class TableSaver {
   const Table& table_;
   BufferPool& pool_;
   std::vector<int64_t> saved_from_;  // By ring; 0 once there is no more.
+  int64_t unsaved_ = 0;
 };
 
 }  // namespace replayring

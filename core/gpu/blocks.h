@@ -121,8 +121,10 @@ class BlockPool {
   int64_t kept_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
-// Where a transport wants the fields of a GPU table's batch to be put.
-using GpuAllocator = absl::FunctionRef<absl::StatusOr<std::shared_ptr<GpuBlock>>(Gpu& gpu, int64_t bytes)>;
+// Where a transport wants the fields of a GPU table's batch to be put. Older Abseils cannot pass a plain reference to
+// a type that is incomplete.
+using GpuAllocator =
+    absl::FunctionRef<absl::StatusOr<std::shared_ptr<GpuBlock>>(std::reference_wrapper<Gpu> gpu, int64_t bytes)>;
 
 // The usual GpuAllocator.
 absl::StatusOr<std::shared_ptr<GpuBlock>> AllocateBatchOn(Gpu& gpu, int64_t bytes);

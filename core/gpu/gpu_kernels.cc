@@ -195,6 +195,8 @@ class GpuKernels final : public Kernels {
     return launch;
   }
 
+  GpuStream stream() const override { return stream_.get(); }
+
  private:
   Gpu& gpu_;
   const Gpu::OwnedStream stream_;

@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "core/kernels/plan.h"
+#include "replayring/array.h"
 
 namespace replayring {
 
@@ -41,6 +42,8 @@ class Kernels {
 
   virtual ~Kernels() = default;
   virtual absl::StatusOr<std::unique_ptr<Launch>> Prepare(const Needs& needs) = 0;
+  // On a GPU, the one that all launches go to.
+  virtual GpuStream stream() const { return nullptr; }
 };
 
 std::unique_ptr<Kernels> MakeCpuKernels(Executor& executor);

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <csignal>
 #include <deque>
 #include <numeric>
 #include <random>
@@ -24,6 +25,8 @@ constexpr int kStepsPerVersion = 64;
 constexpr double kExploration = 0.05;
 constexpr size_t kEpisodesAveraged = 20;
 constexpr double kGoal = 200;
+
+volatile std::sig_atomic_t stopping = 0;
 
 // One Euler step of the cart and pole of Barto, Sutton and Anderson (1983).
 State Advance(const State& state, int64_t action) {
@@ -60,6 +63,15 @@ int64_t BestAction(const rr::Arrays& weights, const State& state) {
   return std::ranges::max_element(values) - values.begin();
 }
 
+void AwaitNewer(const rr::Client& client, rr::Weights& policy) {
+  while (stopping == 0) {
+    const absl::StatusOr<rr::Weights> fetched = client.Fetch("policy", /*newer_than=*/policy.version, /*timeout=*/1);
+    if (absl::IsDeadlineExceeded(fetched.status()) || absl::IsUnavailable(fetched.status())) continue;
+    policy = OrExit(fetched);
+    return;
+  }
+}
+
 void Play(const rr::Client& client, bool forever) {
   CreateTableIfMissing(client);
   rr::Writer writer = OrExit(client.NewWriter("cartpole", 1));
@@ -69,15 +81,13 @@ void Play(const rr::Client& client, bool forever) {
   int64_t steps = 0;
   const auto mean_return = [&] { return std::reduce(returns.begin(), returns.end()) / kEpisodesAveraged; };
 
-  for (size_t episodes = 1; forever || mean_return() < kGoal; ++episodes) {
+  for (size_t episodes = 1; stopping == 0 && (forever || mean_return() < kGoal); ++episodes) {
     State state;
     for (float& value : state) value = std::uniform_real_distribution(-0.05F, 0.05F)(random);
     int length = 0;
     for (; length < kTimeLimit && !HasFallen(state); ++length, ++steps) {
       // Random play fills the table. After that, waiting for each version keeps the actor in step with the learner.
-      if (steps > CartPoleTable().min_steps && steps % kStepsPerVersion == 0) {
-        policy = OrExit(client.Fetch("policy", /*newer_than=*/policy.version));
-      }
+      if (steps > CartPoleTable().min_steps && steps % kStepsPerVersion == 0) AwaitNewer(client, policy);
       const bool explore = policy.version == 0 || std::bernoulli_distribution(kExploration)(random);
       const int64_t action = explore ? static_cast<int64_t>(random() % kActions) : BestAction(policy.arrays, state);
       const float reward = 1;
@@ -93,7 +103,7 @@ void Play(const rr::Client& client, bool forever) {
     if (episodes % kEpisodesAveraged == 0) std::clog << steps << " steps: mean return " << mean_return() << "\n";
   }
   OrExit(writer.Close());
-  std::cout << "reached a mean return of " << kGoal << " after " << steps << " steps\n";
+  if (stopping == 0) std::cout << "reached a mean return of " << kGoal << " after " << steps << " steps\n";
 }
 
 }  // namespace
@@ -105,5 +115,6 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
     std::cerr << "usage: example_actor ADDRESS [--forever]\n";
     return 2;
   }
+  std::signal(SIGTERM, [](int /*number*/) { example::stopping = 1; });  // So that it gives its lease back.
   example::Play(example::OrExit(replayring::Connect(argv[1])), forever);
 }

@@ -32,7 +32,8 @@ def compose(*arguments):
 @pytest.fixture(scope="module", autouse=True)
 def stack():
     try:
-        compose("up", "--detach", "--scale", f"actor={ACTORS}")
+        build = [] if os.getenv("REPLAYRING_PREBUILT_IMAGES") else ["--build"]
+        compose("up", "--detach", *build, "--scale", f"actor={ACTORS}")
         yield
     finally:
         print(compose("logs", "--tail", "20"))

@@ -1,13 +1,14 @@
 """What writers and learners see when a server process comes back from a checkpoint."""
 
 import signal
+from dataclasses import replace
 
 import pytest
 
 import replayring as rr
 from checkpoints import files, name
 from proxy import Proxy, reserved_address
-from tables import new_writer, rows, slices, stored, write
+from tables import new_writer, rows, slices, stored, table, write
 from waiting import blocked, in_background, wait_until
 
 
@@ -134,3 +135,69 @@ def test_an_append_that_was_saved_but_not_acknowledged_is_not_doubled(start, con
     assert direct.info("t").appended == 3
     assert stored(direct, 3) == [0, 1, 2]
     assert rows(direct, 3).is_first.tolist() == [[True, False, True]]
+
+
+@pytest.mark.parametrize("num_envs", [2, 3])
+def test_a_new_writer_leaves_a_survivor_its_environments(start, connect, python, num_envs):
+    server = start()
+    client = connect(server, "grpc")
+    new_writer(client, num_envs=num_envs).close()
+    script = """
+        import sys, replayring as rr
+        with rr.connect(sys.argv[1]).writer("t", envs=1) as writer:
+            print(writer.envs[0])
+            input()
+            writer.append({"x": [7]})
+    """
+    survivor = python(script, server.address)
+    assert survivor.read_line() == "0"
+    with python(script, server.address) as victim:
+        assert victim.read_line() == "1"
+        client.checkpoint()
+    survivor.pause()
+    crash(server, start)
+    wait_until(client.tables)
+    newcomer = (blocked if num_envs == 2 else in_background)(client.writer, "t", envs=1)
+    if num_envs == 3:
+        newcomer.result()
+    survivor.resume()
+    assert list(newcomer.result().envs) == [num_envs - 1]
+    survivor.write_line()
+    survivor.finish()
+    assert stored(client, 1) == [7]
+
+
+def test_a_writer_that_closes_without_its_server_warns(start, python):
+    server = start()
+    script = """
+        import sys, replayring as rr, tables
+        with tables.new_writer(rr.connect(sys.argv[1])) as writer:
+            tables.write(writer, [1])
+            print()
+            input()
+    """
+    actor = python(script, server.address)
+    actor.read_line()
+    server.kill()
+    actor.write_line()
+    actor.finish()
+    assert "may have lost steps" in actor.stderr
+
+
+def test_a_misnamed_checkpoint_is_pointed_out(start, tmp_path):
+    (tmp_path / "checkpoint-1.rr").touch()
+    assert 'checkpoint-1.rr" is ignored' in start().stderr
+
+
+@pytest.mark.cpu_only
+def test_a_saved_table_that_is_in_the_way_is_named_and_can_be_shrunk(tmp_path):
+    def start(*tables):
+        return rr.Server(tables, checkpoint_dir=tmp_path, memory_limit=64 << 20)
+
+    old, new = (table({"x": rr.Field("uint8", 1 << 20)}, name=name, capacity=40) for name in ("old", "new"))
+    start(old).stop()
+    with pytest.raises(rr.ResourceExhausted, match='table "old" that is not configured'):
+        start(new)
+    with start(new, replace(old, capacity=1)) as server:
+        server.client().delete_table("old")
+    start(new).stop()

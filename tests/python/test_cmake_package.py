@@ -58,7 +58,7 @@ def test_a_separate_project_builds_and_runs(prefix, start):
 
 def test_libtorch_is_needed_only_by_those_who_ask_for_it(prefix):
     start = "cmake_minimum_required(VERSION 3.25)\nproject(a CXX)\nset(CMAKE_DISABLE_FIND_PACKAGE_Torch ON)\n"
-    result = configure(prefix, start + "find_package(replayring 0.1 REQUIRED)")
+    result = configure(prefix, start + "find_package(replayring 0.1 REQUIRED OPTIONAL_COMPONENTS torch)")
     assert result.returncode == 0, result.stderr
     result = configure(prefix, start + "find_package(replayring REQUIRED COMPONENTS jax)")
     assert "no component jax" in " ".join(result.stderr.split())

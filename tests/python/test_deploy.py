@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import signal
 import subprocess
 import urllib.request
 from pathlib import Path
@@ -53,6 +54,8 @@ def test_the_tokens_are_made_once_and_open_the_configured_server(serve, tmp_path
         with example("learner") as learner:
             assert int(wait_until(lambda: re.search(r"from version (\d+) ", learner.stderr))[1]) >= version
         wait_until(lambda: "mean return" in actor.stderr)
+        actor.send_signal(signal.SIGTERM)
+        assert (actor.finish(), client.info("cartpole").writers) == ([], 0)
 
 
 def test_the_gpu_config_differs_only_in_its_device():

@@ -153,3 +153,22 @@ def test_a_forked_child_is_refused_its_parents_arrays_and_leaves_them_alone(pyth
         print(all((b["x"].numpy() == expected(start)).all() for b, start in [(read(client, 9), 9), (batch, 7)]))
     """
     assert python(script, transport).finish() == ["True"] * 4 + ["0", "True"]
+
+
+@pytest.mark.skipif(os.environ["REPLAYRING_TEST_DEVICE"] != "simulated", reason="would starve the other tests of a GPU")
+def test_a_full_gpu_does_not_stop_a_checkpoint(python, tmp_path):
+    script = """
+        import sys, numpy as np, libcuda, replayring as rr, tables
+        with rr.Server(checkpoint_dir=sys.argv[1]) as server:
+            with tables.new_writer(server.client(), {"x": rr.Field("uint8", 1000)}, capacity=5000) as writer:
+                writer.append({"x": np.full((1, 1000), 7, np.uint8)})
+            for shift in range(40, 10, -1):
+                try:
+                    while True:
+                        libcuda.gpu(0).allocate(1 << shift)
+                except AssertionError:
+                    pass
+    """
+    python(script, tmp_path).finish()
+    with rr.Server(checkpoint_dir=tmp_path) as server:
+        assert (on_host(rows(server.client(), 1)["x"]) == 7).all()

@@ -18,8 +18,8 @@ from tables import new_writer, table, write
 from waiting import PATIENCE, blocked, in_background, wait_until
 
 
-def view(server):
-    result = run("replayring", "top", server.address, "--count", 1, "--interval", 0.2)
+def view(server, *flags):
+    result = run("replayring", "top", server.address, "--count", 1, "--interval", 0.2, "--timeout", "1min", *flags)
     assert (result.returncode, result.stderr) == (0, "")
     assert "\x1b" not in result.stdout
     assert max(map(len, result.stdout.splitlines())) <= 80
@@ -51,7 +51,7 @@ def test_it_names_the_side_that_the_other_waits_for(server, connect, slow):
     blocked(hurry)
     text = view(server)
     assert f"{slow} are the bottleneck" in text
-    assert re.search(rf"^  (?!{slow})\w+ .* wait \d+% for the limiter$", text, re.MULTILINE)
+    assert re.search(rf"^  (?!{slow})\w+ .* held \d+% for the limiter$", text, re.MULTILINE)
 
 
 def test_it_shows_rates_and_the_replay_ratio(server, connect):
@@ -67,6 +67,38 @@ def test_it_shows_rates_and_the_replay_ratio(server, connect):
     in_background(work)
     ratio, age = wait_until(lambda: re.search(r"ratio ([\d.]+), mean age ([\d.]+) steps", view(server))).groups()
     assert (float(ratio), float(age)) == (pytest.approx(12, rel=0.2), 3)
+
+
+def test_it_shows_one_table_and_blames_learners_for_a_queue_that_drops(start, connect):
+    name = "long " * 50
+    queue = table(name=name, capacity=2, samplers={"q": rr.Queue(length=1, period=1, on_full="drop")})
+    server = start(table(name="other"), queue)
+    writer = connect(server, "local").writer(name, envs=1)
+
+    def work():
+        while True:
+            write(writer, [1])
+
+    in_background(work)
+    text = wait_until(lambda: "learners are the bottleneck" in (text := view(server, "--table", name)) and text)
+    assert "other" not in text
+    result = run("replayring", "top", server.address, "--table", "typo")
+    assert (result.returncode, result.stderr) == (1, 'replayring: there is no table "typo"\n')
+
+
+def test_it_rides_out_a_stall(serve, cleanup):
+    server = serve()
+    top = cleanup.enter_context(Process(["replayring", "top", server.address, "--interval", 0.05, "--timeout", 1]))
+    wait_until(lambda: "no tables" in top.read_line())
+    server.pause()
+    wait_until(lambda: "does not answer" in top.read_line())
+    server.resume()
+    wait_until(lambda: "no tables" in top.read_line())
+
+
+def test_output_that_cannot_be_written_is_a_failure(server):
+    result = run("sh", "-c", f"replayring info --json {server.address} >/dev/full")
+    assert (result.returncode, "No space" in result.stderr) == (1, True)
 
 
 def test_it_rides_out_a_restart(start, cleanup):
