@@ -10,7 +10,6 @@ namespace replayring {
 absl::StatusOr<Leases::Lease*> Leases::Acquire(const LeaseRequest& request) {
   RR_CHECK(request.writer_id != 0);
   if (Lease* lease = Renew(request.writer_id)) return lease;
-  first_request_ = first_request_.value_or(Clock::now());
   std::vector<int64_t> envs = request.envs;
   if (envs.empty()) {
     RR_ASSIGN_OR_RETURN(envs, LowestFree(request));
@@ -28,9 +27,7 @@ absl::StatusOr<Leases::Lease*> Leases::Acquire(const LeaseRequest& request) {
                .envs = std::move(envs), .expires = request.expires, .progress = Former(request.writer_id)});
 }
 
-absl::StatusOr<std::vector<int64_t>> Leases::LowestFree(const LeaseRequest& request) {
-  // A writer that has outlived the last run tries to connect at least once a second.
-  constexpr auto kToComeBack = std::chrono::seconds(2);
+absl::StatusOr<std::vector<int64_t>> Leases::LowestFree(const LeaseRequest& request) const {
   const int64_t count = request.count;
   if (count < 1 || count > std::ssize(owners_)) {
     return InvalidArgument("a writer takes from 1 to {} environments, got {}", owners_.size(), count);
@@ -47,7 +44,8 @@ absl::StatusOr<std::vector<int64_t>> Leases::LowestFree(const LeaseRequest& requ
     return FailedPrecondition("asked for {}, but other writers have leased all but {} of {}",
                               Count(count, "environment"), envs.size(), owners_.size());
   }
-  if (request.expires && first_request_ && Clock::now() < *first_request_ + kToComeBack) {
+  // An idle writer learns of the restart from its next heartbeat, within a quarter of a lease.
+  if (request.expires && ticks_ < kTicksToExpire / 2) {
     return Unavailable("the server has just restarted, and its writers may yet come back for their environments");
   }
   std::ranges::sort(envs);

@@ -4,12 +4,10 @@
 #include <cstdint>
 #include <deque>
 #include <map>
-#include <optional>
 #include <span>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "core/mutex.h"
 
 namespace replayring {
 
@@ -84,7 +82,7 @@ class Leases {
   std::vector<uint64_t> Tick();
 
  private:
-  absl::StatusOr<std::vector<int64_t>> LowestFree(const LeaseRequest& request);
+  absl::StatusOr<std::vector<int64_t>> LowestFree(const LeaseRequest& request) const;
   absl::Status CheckFree(std::span<const int64_t> envs) const;
 
   std::map<uint64_t, Lease> leases_;
@@ -92,8 +90,7 @@ class Leases {
   std::deque<uint64_t> former_order_;  // Oldest first.
   std::vector<uint64_t> owners_;       // By environment; 0 if free.
   std::vector<uint64_t> expected_;     // Likewise, or empty.
-  std::optional<Clock::time_point> first_request_;
-  int ticks_ = 0;
+  int ticks_ = 0;  // Since Expect().
   std::vector<bool> ever_leased_;
   int64_t never_leased_;
   int64_t leased_ = 0;

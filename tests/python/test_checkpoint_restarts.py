@@ -1,5 +1,6 @@
 """What writers and learners see when a server process comes back from a checkpoint."""
 
+import functools
 import signal
 from dataclasses import replace
 
@@ -16,7 +17,7 @@ from waiting import blocked, in_background, wait_until
 def start(serve, tmp_path):
     """Starts a server, always on the same port and folder."""
     with reserved_address() as address:
-        yield lambda: serve("--checkpoint-dir", tmp_path, listen=address)
+        yield lambda *flags: serve("--checkpoint-dir", tmp_path, *flags, listen=address)
 
 
 def crash(server, start):
@@ -138,7 +139,10 @@ def test_an_append_that_was_saved_but_not_acknowledged_is_not_doubled(start, con
 
 
 @pytest.mark.parametrize("num_envs", [2, 3])
-def test_a_new_writer_leaves_a_survivor_its_environments(start, connect, python, num_envs):
+def test_a_new_writer_leaves_a_survivor_its_environments(start, connect, python, tmp_path_factory, num_envs):
+    config = tmp_path_factory.mktemp("config") / "replay.yaml"
+    config.write_text("lease_timeout: 12")
+    start = functools.partial(start, "--config", config)
     server = start()
     client = connect(server, "grpc")
     new_writer(client, num_envs=num_envs).close()
