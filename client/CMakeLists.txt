@@ -22,7 +22,15 @@ if(REPLAYRING_GRPC)
     remote/remote_sink.cc
     remote/shm_link.cc
     remote/shm_transport.cc
-    remote/tls_mismatch.cc)
+    remote/tls_mismatch.cc
+    shards/crew.cc
+    shards/discovery.cc
+    shards/merged_batch.cc
+    shards/sampling.cc
+    shards/shard.cc
+    shards/shard_set.cc
+    shards/sharded_transport.cc
+    shards/writing.cc)
   target_link_libraries(replayring_remote PUBLIC replayring_client PRIVATE replayring_proto)
   add_library(replayring::client ALIAS replayring_remote)
 endif()

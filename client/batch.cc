@@ -56,6 +56,7 @@ float Power(double base, double exponent) {
 }
 
 Array ExpandIds(const BatchData& batch) {
+  if (batch.ids.size() > 0) return batch.ids;
   const int64_t count = batch.envs.size();
   Array array = NewArray(DType::kUInt8, {count, sizeof(SliceId)});
   auto* ids = reinterpret_cast<SliceId*>(array.bytes());

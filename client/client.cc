@@ -80,6 +80,8 @@ absl::Status SendUpdate(const Connection& connection, const SliceUpdate& update,
 
 std::string_view Client::transport() const { return connection_->transport_name(); }
 
+const std::vector<std::string>& Client::shards() const { return connection_->addresses(); }
+
 absl::Status Client::CreateTable(const Table& table, Timeout timeout) const {
   RR_RETURN_IF_ERROR(table.Validate());
   RR_ASSIGN_OR_RETURN(Connection::Call call, connection_->Begin(timeout));

@@ -41,10 +41,12 @@ class Connection {
   Connection(std::shared_ptr<Transport> transport, ClientOptions options)
       : options_(std::move(options)),
         first_transport_name_(transport->name()),
+        addresses_(transport->addresses()),
         any_transport_(transport),
         transport_(std::move(transport)) {}
 
   std::string_view transport_name() const;
+  const std::vector<std::string>& addresses() const { return addresses_; }
   uint64_t id() const { return id_; }
   const ForkGuard& fork_guard() const { return fork_guard_; }
 
@@ -58,6 +60,7 @@ class Connection {
  private:
   const ClientOptions options_;
   const std::string_view first_transport_name_;
+  const std::vector<std::string> addresses_;
   const std::weak_ptr<Transport> any_transport_;  // Needs no lock, so a forked child can ask its name.
   const uint64_t id_ = RandomId();
   const ForkGuard fork_guard_;

@@ -39,6 +39,10 @@ class StepInput {
   // The runs and their flags, without the fields.
   Steps Outline() const { return {envs_, lengths_, Array::Of(flags_.data(), {rows()}), {}}; }
 
+  void LowerEnvs(int64_t by) {
+    for (int32_t& env : envs_) env -= static_cast<int32_t>(by);
+  }
+
   // Adds the rows to `buffer`, which has room for them. If a value does not fit its field, it adds none. All
   // fields are on the host.
   absl::Status CopyTo(StepBuffer& buffer) const;

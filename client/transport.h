@@ -25,6 +25,8 @@ class StepSink {
 
   virtual const Table& table() const = 0;
   virtual const std::vector<int64_t>& envs() const = 0;
+  // How many environments the shards before its own have. envs() counts them in, and Append() takes ids without.
+  virtual int64_t envs_before() const { return 0; }
   // The GPU on which it takes fields as they are.
   virtual std::optional<int> gpu() const { return std::nullopt; }
 
@@ -44,6 +46,7 @@ class Transport {
 
   // A string literal.
   virtual std::string_view name() const = 0;
+  virtual std::vector<std::string> addresses() const { return {}; }
   // How many of a stream's batches are worth drawing at once.
   virtual int64_t overlapping_draws() const { return 1; }
 

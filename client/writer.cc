@@ -43,7 +43,8 @@ absl::Status Writer::Impl::Write(const WriteCall& call, Timeout timeout) {
   RR_ASSIGN_OR_RETURN(Wait wait, connection_->NewWait(timeout));
   if (closed_) return WriterClosed();
   if (&call.envs != &envs()) RR_RETURN_IF_ERROR(CheckEnvs(call.envs));
-  RR_ASSIGN_OR_RETURN(const StepInput input, StepInput::Check(sink_->table(), call, sink_->gpu()));
+  RR_ASSIGN_OR_RETURN(StepInput input, StepInput::Check(sink_->table(), call, sink_->gpu()));
+  if (const int64_t before = sink_->envs_before(); before > 0) input.LowerEnvs(before);
   return input.rows() == 0 ? absl::OkStatus() : sink_->Append(input, wait);
 }
 

@@ -21,6 +21,8 @@ struct BatchData {
   uint64_t table_id = 0;
   double least_probability = 0;  // Among all starts that could have been drawn.
 
+  Array ids;  // Of a batch from shards, as uint8 [B, sizeof(SliceId)]. Otherwise empty: they follow from the above.
+
   // Empty but for transitions.
   Arrays next;
   Array discounts;

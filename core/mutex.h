@@ -54,6 +54,7 @@ class CondVar {
     static_cast<void>(lock.release());
   }
 
+  void NotifyOne() { condition_.notify_one(); }
   void NotifyAll() { condition_.notify_all(); }
 
  private:

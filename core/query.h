@@ -54,6 +54,16 @@ struct Query {
   int64_t batch_size() const;
 };
 
+// What a draw would find in one shard of a table.
+struct Mass {
+  double total = 0;  // Eligible starts, the sum of their weights, or queued slices. 0 if the draw would wait.
+  double least_probability = 0;
+  int64_t num_envs = 0;
+  bool from_queue = false;
+  bool held = false;         // Whether only the limiter is in the way.
+  std::string waiting = {};  // Why the draw would wait.
+};
+
 // A query in the terms of one table.
 struct ResolvedQuery {
   struct Selected {

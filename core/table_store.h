@@ -78,6 +78,8 @@ class TableStore {
   // Waits until the query can be answered. See BatchPlan for `out`.
   absl::StatusOr<BatchData> Sample(const Query& query, const Arrays& out, Allocator allocate, Wait& wait,
                                    GpuAllocator allocate_on_gpu = AllocateBatchOn);
+  // Waits as a draw would, and draws nothing. It is no error if the wait runs out.
+  absl::StatusOr<Mass> Weigh(const Query& query, Wait& wait);
 
   void Clear();
   // Fails all present and future requests with `reason`.

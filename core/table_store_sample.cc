@@ -39,6 +39,10 @@ absl::Status CheckStored(const Table& table, const EpisodeIndex& index, const Na
   return absl::OkStatus();
 }
 
+Demand DemandOf(const DrawRequest& draw, const ResolvedQuery& resolved) {
+  return {resolved.rule, resolved.sampler, resolved.from_queue ? draw.least() : 1, resolved.from_queue};
+}
+
 }  // namespace
 
 absl::StatusOr<BatchData> TableStore::Sample(const Query& query, const Arrays& out, Allocator allocate, Wait& wait,
@@ -84,6 +88,32 @@ absl::StatusOr<BatchData> TableStore::Sample(const Query& query, const Arrays& o
   return batch;
 }
 
+absl::StatusOr<Mass> TableStore::Weigh(const Query& query, Wait& wait) {
+  const auto* draw = std::get_if<DrawRequest>(&query.slices);
+  if (draw == nullptr) return InvalidArgument("only a draw can be weighed");
+  meter_.SeeLearner(query.client_id);
+  RR_ASSIGN_OR_RETURN(const ResolvedQuery resolved, ResolveQuery(table_, query));
+  Demand demand = DemandOf(*draw, resolved);
+  demand.least = std::max<int64_t>(demand.least, 1);
+  Mass mass{.num_envs = table_.num_envs, .from_queue = resolved.from_queue};
+
+  const MutexLock lock(mutex_);
+  if (absl::Status status = AwaitStarts(demand, query.client_id, wait); !status.ok()) {
+    if (!absl::IsDeadlineExceeded(status)) return status;
+    mass.held = gate_.HoldOn(demand) == Hold::kSampleLimiter;
+    mass.waiting = gate_.WhyDrawWaits(demand);
+    return mass;
+  }
+  double least = 1;
+  if (resolved.sampler) {
+    std::tie(mass.total, least) = samplers_[*resolved.sampler]->Weigh();
+  } else {
+    mass.total = static_cast<double>(UniformSelector(index_, resolved.rule, /*draws=*/1).eligible());
+  }
+  mass.least_probability = least / mass.total;
+  return mass;
+}
+
 absl::Status TableStore::AwaitTurn() {
   while (waiting_writers_ > 0) readers_.Wait(mutex_);
   return closed_;
@@ -117,7 +147,7 @@ absl::Status TableStore::AwaitStarts(const Demand& demand, uint64_t client_id, W
 absl::Status TableStore::Select(const Query& query, const ResolvedQuery& resolved, std::span<uint8_t> summaries,
                                 Selection& selection, Wait& wait) {
   const auto& draw = std::get<DrawRequest>(query.slices);
-  const Demand demand{resolved.rule, resolved.sampler, resolved.from_queue ? draw.least() : 1, resolved.from_queue};
+  const Demand demand = DemandOf(draw, resolved);
   RR_RETURN_IF_ERROR(AwaitStarts(demand, query.client_id, wait));
   if (demand.least == 0 && !gate_.AdmitsDraw(demand)) selection.envs = selection.starts = {};  // It never waits.
 

@@ -48,8 +48,9 @@ absl::StatusOr<Arrays> CloneArrays(const Arrays& arrays, Allocator allocate) {
   return clone;
 }
 
-absl::StatusOr<int64_t> WeightStore::Publish(std::string_view name, Arrays arrays, uint64_t request_id) {
+absl::StatusOr<int64_t> WeightStore::Publish(std::string_view name, Arrays arrays, uint64_t request_id, int64_t least_version) {
   RR_RETURN_IF_ERROR(CheckWeights(name, arrays));
+  RR_RETURN_IF_ERROR(CheckRange("least_version", least_version, 0, kHugeSize));
   int64_t bytes = 0;
   for (const auto& [array_name, array] : arrays) bytes = SizeSum(bytes, array.size_bytes() + kArrayOverhead);
 
@@ -57,9 +58,8 @@ absl::StatusOr<int64_t> WeightStore::Publish(std::string_view name, Arrays array
   RR_RETURN_IF_ERROR(closed_);
   const auto existing = entries_.find(name);
   if (existing != entries_.end() && request_id != 0) {
-    const std::deque<uint64_t>& ids = existing->second.request_ids;
-    if (const auto seen = std::ranges::find(ids, request_id); seen != ids.end()) {
-      return existing->second.newest.version - (seen - ids.begin());
+    for (const auto& [id, version] : existing->second.requests) {
+      if (id == request_id) return version;
     }
   }
   if (existing == entries_.end() && std::ssize(entries_) >= kMaxWeightSets) {
@@ -70,11 +70,11 @@ absl::StatusOr<int64_t> WeightStore::Publish(std::string_view name, Arrays array
   if (!reservation.ok()) return Within("weights " + Quote(name), reservation.status());
 
   Entry& entry = entries_[std::string(name)];
-  entry.newest = {entry.newest.version + 1, std::move(arrays)};
+  entry.newest = {std::max(entry.newest.version + 1, least_version), std::move(arrays)};
   entry.bytes = bytes;
   entry.reservation = *std::move(reservation);
-  entry.request_ids.push_front(request_id);
-  if (entry.request_ids.size() > kRememberedRequests) entry.request_ids.pop_back();
+  entry.requests.emplace_front(request_id, entry.newest.version);
+  if (entry.requests.size() > kRememberedRequests) entry.requests.pop_back();
   published_.NotifyAll();
   return entry.newest.version;
 }

@@ -40,8 +40,8 @@ class WeightStore {
   explicit WeightStore(std::shared_ptr<MemoryBudget> budget) : budget_(std::move(budget)) {}
 
   // Keeps `arrays`, which must own their memory, and returns their version. A retry that brings the `request_id` of
-  // a recent call gets that call's version and changes nothing. 0 is no id.
-  absl::StatusOr<int64_t> Publish(std::string_view name, Arrays arrays, uint64_t request_id);
+  // a recent call gets that call's version and changes nothing. 0 is no id. The version skips to `least_version`.
+  absl::StatusOr<int64_t> Publish(std::string_view name, Arrays arrays, uint64_t request_id, int64_t least_version = 0);
   absl::StatusOr<WeightSet> Fetch(std::string_view name, int64_t newer_than, Wait& wait);
 
   std::vector<NamedWeights> All() const;
@@ -56,7 +56,7 @@ class WeightStore {
     WeightSet newest;
     int64_t bytes = 0;
     Reservation reservation;
-    std::deque<uint64_t> request_ids;  // Of the latest versions, newest first.
+    std::deque<std::pair<uint64_t, int64_t>> requests;  // The latest ids and their versions, newest first.
   };
 
   std::vector<NamedWeights> AllLocked() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

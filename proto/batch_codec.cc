@@ -1,4 +1,6 @@
 // Queries, and the batches that answer them.
+#include <cmath>
+
 #include "core/gpu/blocks.h"
 #include "core/text.h"
 #include "proto/array_codec.h"
@@ -132,6 +134,24 @@ absl::StatusOr<Query> DecodeQuery(const v1::Query& message) {
   if (!message.has_draw()) return InvalidArgument("a query needs either `draw` or `read`");
   RR_ASSIGN_OR_RETURN(query.slices, DecodeDraw(message.draw()));
   return query;
+}
+
+v1::WeighResponse EncodeMass(const Mass& mass) {
+  v1::WeighResponse message;
+  message.set_total(mass.total);
+  message.set_least_probability(mass.least_probability);
+  message.set_num_envs(mass.num_envs);
+  message.set_from_queue(mass.from_queue);
+  message.set_held(mass.held);
+  message.set_waiting(mass.waiting);
+  return message;
+}
+
+absl::StatusOr<Mass> DecodeMass(const v1::WeighResponse& message) {
+  if (!std::isfinite(message.total()) || message.total() < 0 || message.num_envs() < 1 || message.num_envs() > kMaxEnvs) {
+    return DataLoss("the server sent a total of {} for {} environments", message.total(), message.num_envs());
+  }
+  return Mass{message.total(), message.least_probability(), message.num_envs(), message.from_queue(), message.held(), message.waiting()};
 }
 
 void EncodeBatch(const BatchData& batch, v1::Batch& message, Payload& payload) {

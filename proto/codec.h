@@ -58,6 +58,9 @@ void EncodeSharedBatch(const BatchData& batch, const std::byte* slot, v1::ShmRes
 absl::StatusOr<BatchData> DecodeSharedBatch(const v1::ShmResponse& message, const WholePayload& slot,
                                             const Query& query, const GpuPayload& on_gpu = {});
 
+v1::WeighResponse EncodeMass(const Mass& mass);
+absl::StatusOr<Mass> DecodeMass(const v1::WeighResponse& message);
+
 void EncodeStats(const ServerStats& stats, v1::GetStatsResponse& message);
 
 }  // namespace replayring

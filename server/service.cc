@@ -264,6 +264,15 @@ absl::Status StreamSample(Database& database, IncomingCall& call, v1::StreamSamp
   });
 }
 
+absl::Status Weigh(Database& database, IncomingCall& call, v1::WeighRequest& request, Payload /*unused*/) {  // NOLINT(performance-unnecessary-value-param)
+  RR_ASSIGN_OR_RETURN(Wait wait, WaitFor(request.query(), call, nullptr));
+  RR_ASSIGN_OR_RETURN(const Query query, DecodeQuery(request.query()));
+  RR_ASSIGN_OR_RETURN(const auto store, database.Find(query.table));
+  RR_ASSIGN_OR_RETURN(const Mass mass, store->Weigh(query, wait));
+  const v1::WeighResponse response = EncodeMass(mass);
+  return call.Write(&response, {});
+}
+
 absl::Status Publish(const Service& service, IncomingCall& call) {
   Database& database = *service.database;
   v1::PublishRequest request;
@@ -283,7 +292,7 @@ absl::Status Publish(const Service& service, IncomingCall& call) {
     return InvalidArgument("the payload has {} bytes, far more than its arrays need", payload.size);
   }
   RR_ASSIGN_OR_RETURN(const int64_t version,
-                      database.weights().Publish(request.name(), std::move(arrays), request.request_id()));
+                      database.weights().Publish(request.name(), std::move(arrays), request.request_id(), request.least_version()));
   v1::PublishResponse response;
   response.set_version(version);
   return call.Write(&response, {});
@@ -333,6 +342,7 @@ constexpr auto kMethods = std::to_array<Method>({
     {"CloseWriter", kWrite, kUncounted, Unary<v1::CloseWriterRequest, v1::CloseWriterResponse, CloseWriter>},
     {"Sample", kLearn, kRefused, Sample},
     {"StreamSample", kLearn, kRefused, EachRequest<v1::StreamSampleRequest, StreamSample>},
+    {"Weigh", kLearn, kRefused, EachRequest<v1::WeighRequest, Weigh>},
     {"Update", kLearn, kRefused, EachRequest<v1::UpdateRequest, Update>},
     {"Publish", kLearn, kRefused, Publish},
     {"Fetch", kFetch, kRefused, Fetch},

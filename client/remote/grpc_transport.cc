@@ -81,21 +81,46 @@ absl::StatusOr<std::unique_ptr<StepSink>> GrpcTransport::OpenWriter(std::string_
 }
 
 absl::StatusOr<BatchData> GrpcTransport::Sample(const Query& query, const Arrays& /*out*/, Wait& wait) {
+  absl::StatusOr<BatchData> batch;
+  RR_RETURN_IF_ERROR(Draw(query, std::nullopt, wait, [&](const auto& response, Payload first, MessageStream& rest) -> absl::Status {
+    RR_ASSIGN_OR_RETURN(const WholePayload payload, ReadRemainder(rest, std::move(first), response.payload_size(), pool_->allocator()));
+    batch = DecodeBatch(response.batch(), payload, query);
+    return absl::OkStatus();
+  }));
+  return batch;
+}
+
+absl::Status GrpcTransport::Draw(const Query& query, std::optional<double> seconds, Wait& wait, Receiver receive) {
   v1::StreamSampleRequest request;
   v1::StreamSampleResponse response;
-  WholePayload payload;
   EncodeQuery(query, *request.mutable_query());
-  RR_RETURN_IF_ERROR(
-      UseConnection(*channel_, idle_streams_, wait, [&](std::unique_ptr<OutgoingCall> stream) -> absl::Status {
-        if (stream == nullptr) stream = channel_->Start("StreamSample", wait);
-        stream->Bind(wait);
-        request.mutable_query()->set_timeout_seconds(wait.remaining_seconds());
-        RR_RETURN_IF_ERROR(stream->Write(&request, {}));
-        RR_ASSIGN_OR_RETURN(payload, ReadAnswer(*stream, response, *pool_));
-        idle_streams_.Put(std::move(stream));
-        return absl::OkStatus();
-      }));
-  return DecodeBatch(response.batch(), payload, query);
+  return UseConnection(*channel_, idle_streams_, wait, [&](std::unique_ptr<OutgoingCall> stream) -> absl::Status {
+    if (stream == nullptr) stream = channel_->Start("StreamSample", wait);
+    stream->Bind(wait);
+    request.mutable_query()->set_timeout_seconds(seconds.value_or(wait.remaining_seconds()));
+    RR_RETURN_IF_ERROR(stream->Write(&request, {}));
+    RR_ASSIGN_OR_RETURN(Payload first, SkipNotices(*stream, response));
+    RR_RETURN_IF_ERROR(receive(response, std::move(first), *stream));
+    idle_streams_.Put(std::move(stream));
+    return absl::OkStatus();
+  });
+}
+
+absl::StatusOr<Mass> GrpcTransport::Weigh(const Query& query, double seconds, Wait& wait) {
+  v1::WeighRequest request;
+  v1::WeighResponse response;
+  EncodeQuery(query, *request.mutable_query());
+  request.mutable_query()->set_timeout_seconds(seconds);
+  RR_RETURN_IF_ERROR(UseConnection(*channel_, idle_weighings_, wait, [&](std::unique_ptr<OutgoingCall> stream) -> absl::Status {
+    if (stream == nullptr) stream = channel_->Start("Weigh", wait);
+    stream->Bind(wait);
+    Payload unused;
+    RR_RETURN_IF_ERROR(stream->Write(&request, {}));
+    RR_RETURN_IF_ERROR(stream->Read(&response, unused));
+    idle_weighings_.Put(std::move(stream));
+    return absl::OkStatus();
+  }));
+  return DecodeMass(response);
 }
 
 absl::Status GrpcTransport::Update(const SliceUpdate& update, Wait& wait) {
@@ -125,14 +150,18 @@ absl::Status GrpcTransport::SendUpdate(v1::UpdateRequest& request, const Payload
 }
 
 absl::StatusOr<int64_t> GrpcTransport::Publish(std::string_view name, const Arrays& arrays, Wait& wait) {
-  // gRPC may read a payload after the call has given up, so it cannot borrow the caller's memory.
   RR_ASSIGN_OR_RETURN(const Arrays copy, CloneArrays(arrays, pool_->allocator()));
+  return PublishOwned(name, copy, /*least_version=*/0, wait);
+}
+
+absl::StatusOr<int64_t> GrpcTransport::PublishOwned(std::string_view name, const Arrays& arrays, int64_t least_version, Wait& wait) {
   v1::PublishRequest request;
   v1::PublishResponse response;
   Payload payload;
   request.set_name(std::string(name));
   request.set_request_id(RandomId());
-  EncodeArrays(copy, *request.mutable_arrays(), payload);
+  request.set_least_version(least_version);
+  EncodeArrays(arrays, *request.mutable_arrays(), payload);
   request.set_payload_size(payload.size());
   RR_RETURN_IF_ERROR(channel_->Persist(wait, [&] {
     const std::unique_ptr<OutgoingCall> call = channel_->Start("Publish", wait);

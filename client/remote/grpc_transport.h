@@ -18,6 +18,7 @@ class GrpcTransport : public Transport {
   explicit GrpcTransport(std::shared_ptr<Channel> channel) : channel_(std::move(channel)) {}
 
   std::string_view name() const override { return "grpc"; }
+  std::vector<std::string> addresses() const override { return {channel_->address()}; }
   // The server gathers one while it sends the other.
   int64_t overlapping_draws() const override { return 2; }
 
@@ -34,9 +35,16 @@ class GrpcTransport : public Transport {
   absl::StatusOr<WeightSet> Fetch(std::string_view name, int64_t newer_than, Wait& wait) override;
   absl::StatusOr<std::string> Checkpoint(Wait& wait) override;
 
+  // For shards. The server waits `seconds` for starts, or without any for as long as `wait` lasts.
+  using Receiver = absl::FunctionRef<absl::Status(const v1::StreamSampleResponse&, Payload first, MessageStream& rest)>;
+  absl::Status Draw(const Query& query, std::optional<double> seconds, Wait& wait, Receiver receive);
+  absl::StatusOr<Mass> Weigh(const Query& query, double seconds, Wait& wait);
+  // `arrays` own their memory, which stays unchanged: gRPC may read it after the call has given up.
+  absl::StatusOr<int64_t> PublishOwned(std::string_view name, const Arrays& arrays, int64_t least_version, Wait& wait);
+  Channel& channel() const { return *channel_; }
+
  protected:
   virtual absl::Status SendUpdate(v1::UpdateRequest& request, const Payload& payload, Wait& wait);
-  Channel& channel() const { return *channel_; }
   BufferPool& pool() const { return *pool_; }
 
  private:
@@ -51,6 +59,7 @@ class GrpcTransport : public Transport {
   const std::shared_ptr<Channel> channel_;
   const std::shared_ptr<BufferPool> pool_ = BufferPool::Create();
   IdleList<OutgoingCall> idle_streams_;  // Of StreamSample.
+  IdleList<OutgoingCall> idle_weighings_;
   IdleList<OutgoingCall> idle_updates_;
   IdleList<Sender> idle_senders_;
 };

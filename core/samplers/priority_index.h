@@ -28,6 +28,7 @@ class PriorityIndex final : public SamplerIndex {
   void Interrupt(int64_t env) override;
   void Clear() override;
   bool Has(int64_t /*count*/) override { return Fresh().sum > 0; }
+  std::pair<double, double> Weigh() override { return {Fresh().sum, Fresh().least}; }
   void Select(Random& random, Selection& selection) override;
 
   void Settle() override { Fresh(); }

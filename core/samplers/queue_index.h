@@ -23,6 +23,7 @@ class QueueIndex final : public SamplerIndex {
   void Interrupt(int64_t env) override;
   void Clear() override;
   bool Has(int64_t count) override { return size() >= count; }
+  std::pair<double, double> Weigh() override { return {size(), size()}; }  // Each slice is certain.
   void Select(Random& random, Selection& selection) override;
 
   // A row's state is the serial number of the queued slice that it starts, or else 0. What is queued of a ring is

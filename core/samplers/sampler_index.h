@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <span>
+#include <utility>
 
 #include "core/episode_index.h"
 #include "core/random.h"
@@ -42,6 +43,8 @@ class SamplerIndex {
 
   // Whether Select would find at least `count` starts.
   virtual bool Has(int64_t count) = 0;
+  // The sum of the weights that Select goes by, and the least positive one.
+  virtual std::pair<double, double> Weigh() = 0;
   virtual void Select(Random& random, Selection& selection) = 0;
   // Slices that were overwritten before they could be handed out.
   virtual int64_t dropped() const { return 0; }

@@ -31,7 +31,7 @@ struct ClientOptions {
   // Asked about twenty times a second on a thread that waits, with no lock held. True ends the call as Cancelled.
   std::function<bool()> interrupted = {};
 
-  // The token, or a file that holds just that. Default: REPLAYRING_TOKEN.
+  // The token, or a file that holds just that. Default: REPLAYRING_TOKEN, or REPLAYRING_TOKEN_FILE.
   std::optional<std::string> token = {};
   std::optional<std::string> token_file = {};
   // Any of these turns TLS on. The next three are paths of PEM files.
@@ -139,6 +139,8 @@ class Client {
 
   // How batches arrive: "grpc", "shm" or "local".
   std::string_view transport() const;
+  // The servers' addresses, in the order of their environment ids. None on the local transport.
+  const std::vector<std::string>& shards() const;
 
   // Does nothing if an equal table exists; FailedPrecondition if a different one has the name.
   absl::Status CreateTable(const Table& table, Timeout timeout = {}) const;
@@ -194,7 +196,12 @@ class Client {
   std::shared_ptr<Connection> connection_;
 };
 
-// Connects to "HOST:PORT". Like any other call, it rides out a server that isn't there yet.
+// Connects to "HOST:PORT". Like any other call, it rides out a server that isn't there yet. If several servers answer
+// at the host's addresses, they are shards.
 absl::StatusOr<Client> Connect(std::string_view address, const ClientOptions& options = {});
+
+// Connects to shards: servers with the same tables, which act as one. Each address of a lone DNS name is a shard.
+// It waits for just one of them.
+absl::StatusOr<Client> ConnectShards(const std::vector<std::string>& addresses, const ClientOptions& options = {});
 
 }  // namespace replayring

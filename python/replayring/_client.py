@@ -1,7 +1,7 @@
 """The entry point for actors and learners."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NoReturn, Self
 
 from replayring import _core, _ids
@@ -92,6 +92,11 @@ class Client:
     def transport(self) -> str:
         """How batches arrive: "grpc", "shm" or "local"."""
         return self._client.transport()
+
+    @property
+    def shards(self) -> tuple[str, ...]:
+        """The servers' addresses, in the order of their environment ids. Empty on the local transport."""
+        return tuple(self._client.shards())
 
     def create_table(self, table: Table, *, timeout: TimeoutArgument = DEFAULT) -> None:
         """Does nothing if an equal table exists, and raises `FailedPrecondition` if a different one has the name."""
@@ -335,7 +340,7 @@ class Client:
 
 
 def connect(
-    address: str,
+    address: str | Sequence[str],
     *,
     transport: Literal["auto", "grpc", "shm"] = "auto",
     timeout: float | None = None,
@@ -350,11 +355,12 @@ def connect(
     """Connects to the server at "HOST:PORT", waiting for it if it isn't there yet.
 
     Args:
-        address: The server's.
+        address: The server's, or a list of those of shards, which then act as one server. So do several servers
+            behind one DNS name.
         transport: With "shm", batches arrive in shared memory, and a server that cannot share any is
             `FailedPrecondition`. "auto" takes shared memory where it works, and otherwise gRPC.
         timeout: For this call, and for each call of the client that gives none.
-        token: For a server that has tokens. Default: REPLAYRING_TOKEN.
+        token: For a server that has tokens. Default: REPLAYRING_TOKEN, or REPLAYRING_TOKEN_FILE.
         token_file: Instead, a file that holds just the token.
         tls: Whether to use TLS. Each of the arguments below implies it.
         tls_ca: A PEM file of the authorities that may vouch for the server. Default: the system's.
@@ -371,4 +377,6 @@ def connect(
     options.tls_cert = as_path("tls_cert", tls_cert)
     options.tls_key = as_path("tls_key", tls_key)
     options.tls_server_name = None if tls_server_name is None else as_text("tls_server_name", tls_server_name)
+    if isinstance(address, Sequence) and not isinstance(address, str | bytes):
+        return Client(_core.connect_shards([as_text("address", each) for each in address], options))
     return Client(_core.connect(as_text("address", address), options))

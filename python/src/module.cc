@@ -28,6 +28,7 @@ void BindArrays(nb::module_& module) {
 void BindClient(nb::module_& module) {
   nb::class_<Client> client(module, "Client");
   client.def("transport", &Client::transport)
+      .def("shards", &Client::shards)
       .def("create_table",
            [](const Client& self, const TableTuple& tuple, Seconds timeout) {
              const Table table = ToTable(tuple);
@@ -69,6 +70,9 @@ void BindClient(nb::module_& module) {
 
   module.def("connect", [](std::string_view address, const ClientOptions& options) {
     return Blocking([&] { return Connect(address, options); });
+  });
+  module.def("connect_shards", [](const std::vector<std::string>& addresses, const ClientOptions& options) {
+    return Blocking([&] { return ConnectShards(addresses, options); });
   });
 }
 

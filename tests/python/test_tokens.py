@@ -49,6 +49,7 @@ RPCS = {
     "CloseWriter": (ACTOR, {"table": "t", "writer_id": 7}),
     "Sample": (LEARNER, {"query": QUERY}),
     "StreamSample": (LEARNER, {"query": QUERY}),
+    "Weigh": (LEARNER, {"query": QUERY}),
     "Update": (LEARNER, NO_PRIORITIES),
     "Publish": (LEARNER, {"name": "policy", "arrays": [ONE | {"name": "w"}], "payload": bytes(8)}),
     "Checkpoint": (ONLY_ADMIN, {}),
@@ -206,7 +207,7 @@ def test_each_method_of_a_client_passes_with_its_roles_and_no_other(server, conn
         "clear": (ONLY_ADMIN, lambda: client.clear("t")),
         "delete_table": (ONLY_ADMIN, lambda: client.delete_table("t")),
     }
-    assert {name for name in dir(client) if not name.startswith("_")} == {*calls, "close", "transport"}
+    assert {name for name in dir(client) if not name.startswith("_")} == {*calls, "close", "shards", "transport"}
     passed = [name for name, (_, call) in calls.items() if allowed(call)]
     assert passed == [name for name, (roles, _) in calls.items() if role in roles]
 

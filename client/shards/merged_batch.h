@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "core/batch_data.h"
+#include "core/buffer_pool.h"
+#include "core/mutex.h"
+#include "core/query.h"
+#include "proto/message_stream.h"
+#include "replayring/batch.h"
+#include "replayring/v1/replay.pb.h"
+
+namespace replayring {
+
+// An id says which shard it is from by the multiple of kMaxEnvs in its `env`, so routing it takes no table.
+inline size_t ShardOf(const SliceId& id) { return id.env / kMaxEnvs; }
+inline SliceId WithinShard(SliceId id) {
+  id.env %= kMaxEnvs;
+  return id;
+}
+
+// A batch that shards fill side by side. Each slice goes from gRPC's buffers straight to its place.
+class MergedBatch {
+ public:
+  // What one answer fills.
+  struct Part {
+    size_t shard;
+    std::vector<int64_t> places;
+  };
+
+  MergedBatch(const Query& query, int64_t size, int64_t envs_per_shard, BufferPool& pool)
+      : query_(query), size_(size), envs_per_shard_(envs_per_shard), pool_(pool) {}
+
+  // Thread-safe for parts with different places. A later part may take the places of an earlier one. The
+  // probabilities are those within the shard.
+  absl::Status Receive(const Part& part, const v1::StreamSampleResponse& response, Payload first, MessageStream& rest);
+  // Once every place is filled.
+  BatchData Take() && { return std::move(batch_); }
+
+ private:
+  // The memory is made when the first answer shows the arrays.
+  absl::Status Allocate(const BatchData& first);
+  void Identify(const Part& part, uint64_t table_id);
+
+  const Query& query_;
+  const int64_t size_;
+  const int64_t envs_per_shard_;
+  BufferPool& pool_;
+  Mutex mutex_;
+  bool allocated_ ABSL_GUARDED_BY(mutex_) = false;
+  BatchData batch_;
+};
+
+}  // namespace replayring

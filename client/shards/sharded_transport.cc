@@ -1,0 +1,152 @@
+// ShardedTransport's tables, batches and weights.
+#include "client/shards/sharded_transport.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <set>
+
+#include "client/shards/sampling.h"
+#include "core/schema.h"
+#include "core/status.h"
+
+namespace replayring {
+
+absl::StatusOr<std::vector<uint64_t>> ShardedTransport::Probe(Wait& wait) {
+  std::vector<uint64_t> runs(shards_.size());
+  const auto ask = [&](Shard& shard, Wait& own) {
+    Channel& channel = shard.transport().channel();
+    v1::GetServerResponse server;
+    absl::Status status = channel.Persist(own, [&] { return channel.Unary("GetServer", v1::GetServerRequest(), server, own); });
+    runs[shard.index()] = server.run_id();
+    return status;
+  };
+  RR_RETURN_IF_ERROR(shards_.OnLive({}, wait, ask).status());
+  return runs;
+}
+
+std::vector<std::string> ShardedTransport::addresses() const {
+  std::vector<std::string> all;
+  all.reserve(shards_.size());
+  for (Shard* shard : shards_.all()) all.push_back(shard->transport().channel().address());
+  return all;
+}
+
+absl::Status ShardedTransport::CreateTable(const Table& table, Wait& wait) {
+  return shards_.OnEach(shards_.all(), wait, [&](Shard& shard, Wait& own) { return shard.transport().CreateTable(table, own); });
+}
+
+absl::Status ShardedTransport::DeleteTable(std::string_view table, Wait& wait) {
+  std::vector<absl::Status> missing(shards_.size());
+  RR_RETURN_IF_ERROR(shards_.OnEach(shards_.all(), wait, [&](Shard& shard, Wait& own) {
+    const absl::Status& status = missing[shard.index()] = shard.transport().DeleteTable(table, own);
+    return absl::IsNotFound(status) ? absl::OkStatus() : status;
+  }));
+  return std::ranges::any_of(missing, &absl::Status::ok) ? absl::OkStatus() : missing.front();
+}
+
+absl::Status ShardedTransport::Clear(std::string_view table, Wait& wait) {
+  return shards_.OnEach(shards_.all(), wait, [&](Shard& shard, Wait& own) { return shard.transport().Clear(table, own); });
+}
+
+absl::StatusOr<std::string> ShardedTransport::Checkpoint(Wait& wait) {
+  std::vector<std::string> paths(shards_.size());
+  RR_RETURN_IF_ERROR(shards_.OnEach(shards_.all(), wait, [&](Shard& shard, Wait& own) -> absl::Status {
+    RR_ASSIGN_OR_RETURN(paths[shard.index()], shard.transport().Checkpoint(own));
+    return absl::OkStatus();
+  }));
+  return fmt::to_string(fmt::join(paths, "\n"));
+}
+
+absl::StatusOr<std::vector<std::string>> ShardedTransport::Tables(Wait& wait) {
+  std::vector<std::vector<std::string>> each(shards_.size());
+  const auto list = [&](Shard& shard, Wait& own) -> absl::Status {
+    RR_ASSIGN_OR_RETURN(each[shard.index()], shard.transport().Tables(own));
+    return absl::OkStatus();
+  };
+  RR_RETURN_IF_ERROR(shards_.OnLive({}, wait, list).status());
+  std::set<std::string> names;
+  for (const std::vector<std::string>& some : each) names.insert(some.begin(), some.end());
+  return std::vector(names.begin(), names.end());
+}
+
+absl::StatusOr<ShardedTransport::Infos> ShardedTransport::EachInfo(std::string_view table, Wait& wait) {
+  std::vector<TableInfo> each(shards_.size());
+  RR_ASSIGN_OR_RETURN(const auto served, shards_.OnLive(std::string(table), wait, [&](Shard& shard, Wait& own) -> absl::Status {
+    RR_ASSIGN_OR_RETURN(each[shard.index()], shard.transport().Info(table, own));
+    return absl::OkStatus();
+  }));
+  Infos infos;
+  for (Shard* shard : served) {
+    const Table& first = each[served.front()->index()].table;
+    Table own = each[shard->index()].table;  // But for what each shard may choose for itself.
+    std::tie(own.capacity, own.device, own.min_steps, own.limiter) = std::tie(first.capacity, first.device, first.min_steps, first.limiter);
+    if (const std::string difference = DescribeDifference(first, own); !difference.empty()) {
+      return FailedPrecondition("{} differs between {} and {}: {}", Label(first), served.front()->label(), shard->label(), difference);
+    }
+    infos.emplace_back(shard, each[shard->index()]);
+  }
+  return infos;
+}
+
+absl::StatusOr<TableInfo> ShardedTransport::Info(std::string_view table, Wait& wait) {
+  RR_ASSIGN_OR_RETURN(const Infos infos, EachInfo(table, wait));
+  TableInfo sum{infos.front().second.table};
+  for (const auto& [shard, info] : infos) {
+    for (const auto count : {&TableInfo::steps, &TableInfo::appended, &TableInfo::sampled, &TableInfo::writers,
+                             &TableInfo::dropped, &TableInfo::stale_updates}) {
+      sum.*count += info.*count;
+    }
+  }
+  const MutexLock lock(mutex_);
+  if (const auto found = undelivered_.find(table); found != undelivered_.end()) sum.stale_updates += found->second;
+  return sum;
+}
+
+absl::StatusOr<BatchData> ShardedTransport::Sample(const Query& query, const Arrays& /*out*/, Wait& wait) {
+  if (std::holds_alternative<DrawRequest>(query.slices)) return DrawFromShards(shards_, query, *pool_, wait);
+  RR_ASSIGN_OR_RETURN(const TableInfo info, Info(query.table, wait));
+  RR_RETURN_IF_ERROR(ResolveQuery(info.table, query).status());
+  return ReadFromShards(shards_, query, info.table.num_envs, *pool_, wait);
+}
+
+// Shards that have missed versions are sent the arrays again, under the number that the others gave them.
+absl::StatusOr<int64_t> ShardedTransport::Publish(std::string_view name, const Arrays& arrays, Wait& wait) {
+  RR_ASSIGN_OR_RETURN(const Arrays copy, CloneArrays(arrays, pool_->allocator()));
+  std::vector<int64_t> versions(shards_.size());
+  int64_t newest = 0;
+  const auto publish = [&](Shard& shard, Wait& own) -> absl::Status {
+    RR_ASSIGN_OR_RETURN(versions[shard.index()], shard.transport().PublishOwned(name, copy, newest, own));
+    return absl::OkStatus();
+  };
+  RR_ASSIGN_OR_RETURN(ShardSet::Shards behind, shards_.OnLive({}, wait, publish));
+  newest = std::ranges::max(versions);
+  std::erase_if(behind, [&](const Shard* shard) { return versions[shard->index()] == newest; });
+  RR_ASSIGN_OR_RETURN(const auto results, shards_.Run(behind, Wait::kEndless, wait, publish));
+  for (const absl::Status& status : results) {
+    if (!absl::IsUnavailable(status)) RR_RETURN_IF_ERROR(status);
+  }
+  return newest;
+}
+
+// A client stays with one shard while that has news for it. Any that was away may lack the newest version, so it is
+// no timeout until all have been asked.
+absl::StatusOr<WeightSet> ShardedTransport::Fetch(std::string_view name, int64_t newer_than, Wait& wait) {
+  constexpr double kSecondsOnEach = 1;
+  WeightSet weights;
+  const auto fetch = [&](Shard& shard, Wait& own) -> absl::Status {
+    RR_ASSIGN_OR_RETURN(weights, shard.transport().Fetch(name, newer_than, own));
+    return absl::OkStatus();
+  };
+  for (size_t asked = 1;; ++asked) {
+    RR_ASSIGN_OR_RETURN(const ShardSet::Shards live, shards_.Live(wait));
+    const double seconds = std::min(kSecondsOnEach, wait.remaining_seconds());
+    RR_ASSIGN_OR_RETURN(const auto results, shards_.Run({live[fetch_from_ % live.size()]}, seconds, wait, fetch));
+    if (results[0].ok()) return weights;
+    const bool last = wait.remaining_seconds() == 0 && asked >= live.size();
+    if (last || !(absl::IsDeadlineExceeded(results[0]) || absl::IsUnavailable(results[0]))) return results[0];
+    ++fetch_from_;
+  }
+}
+
+}  // namespace replayring
