@@ -59,6 +59,7 @@ struct Mass {
   double total = 0;  // Eligible starts, the sum of their weights, or queued slices. 0 if the draw would wait.
   double least_probability = 0;
   int64_t num_envs = 0;
+  uint64_t layout = 0;  // See LayoutHash.
   bool from_queue = false;
   bool held = false;         // Whether only the limiter is in the way.
   std::string waiting = {};  // Why the draw would wait.

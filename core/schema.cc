@@ -1,5 +1,8 @@
 #include "core/schema.h"
 
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 #include <algorithm>
 #include <charconv>
 #include <numeric>
@@ -171,6 +174,16 @@ std::string DescribeDifference(const Table& existing, const Table& wanted) {
     return fmt::format("its device is {}, not {}", existing.device, wanted.device);
   }
   return DescribeSamplerDifference(existing, wanted);
+}
+
+uint64_t LayoutHash(const Table& table) {
+  uint64_t sum = table.num_envs;
+  const auto add = [&](const std::string& name, const std::string& kind) {
+    sum += XXH3_64bits_withSeed(kind.data(), kind.size(), XXH3_64bits(name.data(), name.size()));
+  };
+  for (const Field& field : table.fields) add(field.name, FormatType(field.dtype, field.shape));
+  for (const Sampler& sampler : table.samplers) add(sampler.name, Describe(sampler));
+  return sum;
 }
 
 }  // namespace replayring

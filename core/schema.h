@@ -59,4 +59,7 @@ absl::StatusOr<std::vector<size_t>> SelectFields(const Table& table, std::span<c
 // How `wanted` differs from `existing`, or nothing if they are equal but for the order of fields and samplers.
 std::string DescribeDifference(const Table& existing, const Table& wanted);
 
+// Of what shards must agree on: num_envs, and the fields and samplers in any order.
+uint64_t LayoutHash(const Table& table);
+
 }  // namespace replayring

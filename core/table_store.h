@@ -21,6 +21,7 @@
 #include "core/random.h"
 #include "core/repeat_filter.h"
 #include "core/rings.h"
+#include "core/schema.h"
 #include "core/steps.h"
 #include "core/update.h"
 #include "core/wait.h"
@@ -117,6 +118,7 @@ class TableStore {
   void Unpin(Pin* pin);
 
   const Table table_;
+  const uint64_t layout_ = LayoutHash(table_);
   const uint64_t id_ = RandomId();  // Tells its slices from those of any other table, or server run.
   const Reservation reservation_;
   const Rings rings_;

@@ -95,7 +95,7 @@ absl::StatusOr<Mass> TableStore::Weigh(const Query& query, Wait& wait) {
   RR_ASSIGN_OR_RETURN(const ResolvedQuery resolved, ResolveQuery(table_, query));
   Demand demand = DemandOf(*draw, resolved);
   demand.least = std::max<int64_t>(demand.least, 1);
-  Mass mass{.num_envs = table_.num_envs, .from_queue = resolved.from_queue};
+  Mass mass{.num_envs = table_.num_envs, .layout = layout_, .from_queue = resolved.from_queue};
 
   const MutexLock lock(mutex_);
   if (absl::Status status = AwaitStarts(demand, query.client_id, wait); !status.ok()) {

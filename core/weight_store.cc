@@ -48,7 +48,8 @@ absl::StatusOr<Arrays> CloneArrays(const Arrays& arrays, Allocator allocate) {
   return clone;
 }
 
-absl::StatusOr<int64_t> WeightStore::Publish(std::string_view name, Arrays arrays, uint64_t request_id, int64_t least_version) {
+absl::StatusOr<int64_t> WeightStore::Publish(std::string_view name, Arrays arrays, uint64_t request_id,
+                                             int64_t least_version) {
   RR_RETURN_IF_ERROR(CheckWeights(name, arrays));
   RR_RETURN_IF_ERROR(CheckRange("least_version", least_version, 0, kHugeSize));
   int64_t bytes = 0;

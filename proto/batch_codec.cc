@@ -141,6 +141,7 @@ v1::WeighResponse EncodeMass(const Mass& mass) {
   message.set_total(mass.total);
   message.set_least_probability(mass.least_probability);
   message.set_num_envs(mass.num_envs);
+  message.set_layout(mass.layout);
   message.set_from_queue(mass.from_queue);
   message.set_held(mass.held);
   message.set_waiting(mass.waiting);
@@ -148,10 +149,13 @@ v1::WeighResponse EncodeMass(const Mass& mass) {
 }
 
 absl::StatusOr<Mass> DecodeMass(const v1::WeighResponse& message) {
-  if (!std::isfinite(message.total()) || message.total() < 0 || message.num_envs() < 1 || message.num_envs() > kMaxEnvs) {
+  if (!std::isfinite(message.total()) || message.total() < 0 || message.num_envs() < 1 ||
+      message.num_envs() > kMaxEnvs) {
     return DataLoss("the server sent a total of {} for {} environments", message.total(), message.num_envs());
   }
-  return Mass{message.total(), message.least_probability(), message.num_envs(), message.from_queue(), message.held(), message.waiting()};
+  return Mass{message.total(),  message.least_probability(), message.num_envs(),
+              message.layout(), message.from_queue(),        message.held(),
+              message.waiting()};
 }
 
 void EncodeBatch(const BatchData& batch, v1::Batch& message, Payload& payload) {

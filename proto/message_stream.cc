@@ -13,7 +13,8 @@ absl::Status WriteInParts(MessageStream& stream, const Header& header, const Pay
   return absl::OkStatus();
 }
 
-absl::Status ReadParts(MessageStream& stream, Payload first, int64_t size, absl::FunctionRef<void(const Payload&)> take) {
+absl::Status ReadParts(MessageStream& stream, Payload first, int64_t size,
+                       absl::FunctionRef<void(const Payload&)> take) {
   Payload& part = first;
   for (int64_t received = 0;;) {
     if (part.size() > size - received)

@@ -41,7 +41,8 @@ struct WholePayload {
 };
 
 // Hands `take` each part of a payload of `size` bytes, of which the header's message brought `first`.
-absl::Status ReadParts(MessageStream& stream, Payload first, int64_t size, absl::FunctionRef<void(const Payload&)> take);
+absl::Status ReadParts(MessageStream& stream, Payload first, int64_t size,
+                       absl::FunctionRef<void(const Payload&)> take);
 
 // Collects a payload of `size` bytes, of which the header's message brought `first`. A size of 0 means no more.
 absl::StatusOr<WholePayload> ReadRemainder(MessageStream& stream, Payload first, int64_t size, Allocator allocate);

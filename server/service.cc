@@ -264,7 +264,8 @@ absl::Status StreamSample(Database& database, IncomingCall& call, v1::StreamSamp
   });
 }
 
-absl::Status Weigh(Database& database, IncomingCall& call, v1::WeighRequest& request, Payload /*unused*/) {  // NOLINT(performance-unnecessary-value-param)
+absl::Status Weigh(Database& database, IncomingCall& call, v1::WeighRequest& request,
+                   Payload /*unused*/) {  // NOLINT(performance-unnecessary-value-param)
   RR_ASSIGN_OR_RETURN(Wait wait, WaitFor(request.query(), call, nullptr));
   RR_ASSIGN_OR_RETURN(const Query query, DecodeQuery(request.query()));
   RR_ASSIGN_OR_RETURN(const auto store, database.Find(query.table));
@@ -291,8 +292,8 @@ absl::Status Publish(const Service& service, IncomingCall& call) {
   if (payload.size > used) {  // Only the arrays are charged to the budget, but the whole payload would be kept.
     return InvalidArgument("the payload has {} bytes, far more than its arrays need", payload.size);
   }
-  RR_ASSIGN_OR_RETURN(const int64_t version,
-                      database.weights().Publish(request.name(), std::move(arrays), request.request_id(), request.least_version()));
+  RR_ASSIGN_OR_RETURN(const int64_t version, database.weights().Publish(request.name(), std::move(arrays),
+                                                                        request.request_id(), request.least_version()));
   v1::PublishResponse response;
   response.set_version(version);
   return call.Write(&response, {});

@@ -20,7 +20,8 @@ absl::StatusOr<Wait> BeginConnecting(const ClientOptions& options) {
   return MakeWait(options, {});
 }
 
-absl::StatusOr<std::shared_ptr<Transport>> OpenServer(std::string_view address, const ClientOptions& options, Wait& wait) {
+absl::StatusOr<std::shared_ptr<Transport>> OpenServer(std::string_view address, const ClientOptions& options,
+                                                      Wait& wait) {
   RR_ASSIGN_OR_RETURN(std::shared_ptr<Channel> channel, Channel::Open(address, options));
   if (options.transport == "grpc") {
     auto transport = std::make_shared<GrpcTransport>(std::move(channel));
@@ -78,8 +79,10 @@ absl::StatusOr<Client> Connect(std::string_view address, const ClientOptions& op
     const bool some_silent = servers.erase(0) > 0;
     if (servers.size() > 1) return JoinShards(shards, options);
     if (some_silent) {
-      LogWarning(fmt::format("{} has {} addresses, but only one server answers, and is used alone; if they are shards, "
-                             "give the name as a list of one", address, addresses.size()));
+      LogWarning(
+          fmt::format("{} has {} addresses, but only one server answers, and is used alone; if they are shards, "
+                      "give the name as a list of one",
+                      address, addresses.size()));
     }
   }
   return Connection::MakeClient(std::move(server), options);

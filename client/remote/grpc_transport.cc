@@ -82,11 +82,13 @@ absl::StatusOr<std::unique_ptr<StepSink>> GrpcTransport::OpenWriter(std::string_
 
 absl::StatusOr<BatchData> GrpcTransport::Sample(const Query& query, const Arrays& /*out*/, Wait& wait) {
   absl::StatusOr<BatchData> batch;
-  RR_RETURN_IF_ERROR(Draw(query, std::nullopt, wait, [&](const auto& response, Payload first, MessageStream& rest) -> absl::Status {
-    RR_ASSIGN_OR_RETURN(const WholePayload payload, ReadRemainder(rest, std::move(first), response.payload_size(), pool_->allocator()));
-    batch = DecodeBatch(response.batch(), payload, query);
-    return absl::OkStatus();
-  }));
+  RR_RETURN_IF_ERROR(
+      Draw(query, std::nullopt, wait, [&](const auto& response, Payload first, MessageStream& rest) -> absl::Status {
+        RR_ASSIGN_OR_RETURN(const WholePayload payload,
+                            ReadRemainder(rest, std::move(first), response.payload_size(), pool_->allocator()));
+        batch = DecodeBatch(response.batch(), payload, query);
+        return absl::OkStatus();
+      }));
   return batch;
 }
 
@@ -111,15 +113,16 @@ absl::StatusOr<Mass> GrpcTransport::Weigh(const Query& query, double seconds, Wa
   v1::WeighResponse response;
   EncodeQuery(query, *request.mutable_query());
   request.mutable_query()->set_timeout_seconds(seconds);
-  RR_RETURN_IF_ERROR(UseConnection(*channel_, idle_weighings_, wait, [&](std::unique_ptr<OutgoingCall> stream) -> absl::Status {
-    if (stream == nullptr) stream = channel_->Start("Weigh", wait);
-    stream->Bind(wait);
-    Payload unused;
-    RR_RETURN_IF_ERROR(stream->Write(&request, {}));
-    RR_RETURN_IF_ERROR(stream->Read(&response, unused));
-    idle_weighings_.Put(std::move(stream));
-    return absl::OkStatus();
-  }));
+  RR_RETURN_IF_ERROR(
+      UseConnection(*channel_, idle_weighings_, wait, [&](std::unique_ptr<OutgoingCall> stream) -> absl::Status {
+        if (stream == nullptr) stream = channel_->Start("Weigh", wait);
+        stream->Bind(wait);
+        Payload unused;
+        RR_RETURN_IF_ERROR(stream->Write(&request, {}));
+        RR_RETURN_IF_ERROR(stream->Read(&response, unused));
+        idle_weighings_.Put(std::move(stream));
+        return absl::OkStatus();
+      }));
   return DecodeMass(response);
 }
 
@@ -154,7 +157,8 @@ absl::StatusOr<int64_t> GrpcTransport::Publish(std::string_view name, const Arra
   return PublishOwned(name, copy, /*least_version=*/0, wait);
 }
 
-absl::StatusOr<int64_t> GrpcTransport::PublishOwned(std::string_view name, const Arrays& arrays, int64_t least_version, Wait& wait) {
+absl::StatusOr<int64_t> GrpcTransport::PublishOwned(std::string_view name, const Arrays& arrays, int64_t least_version,
+                                                    Wait& wait) {
   v1::PublishRequest request;
   v1::PublishResponse response;
   Payload payload;

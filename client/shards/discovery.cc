@@ -53,8 +53,10 @@ std::vector<std::string> ResolveShards(const HostPort& address) {
   if (addresses.size() == 1) return {address.ToString()};
   std::vector<std::string> shards;
   shards.reserve(addresses.size());
-  for (const auto& [number, each] : addresses) shards.push_back(HostPort{OwnName(number, *each), address.port}.ToString());
-  std::ranges::sort(shards, [](const std::string& a, const std::string& b) { return strverscmp(a.c_str(), b.c_str()) < 0; });
+  for (const auto& [number, each] : addresses)
+    shards.push_back(HostPort{OwnName(number, *each), address.port}.ToString());
+  std::ranges::sort(shards,
+                    [](const std::string& a, const std::string& b) { return strverscmp(a.c_str(), b.c_str()) < 0; });
   return shards;
 }
 

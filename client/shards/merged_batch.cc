@@ -74,8 +74,8 @@ class Scatterer {
 absl::StatusOr<std::vector<Route>> MakeRoutes(const BatchData& part, const std::byte* base, const BatchData& whole) {
   std::vector<std::pair<std::string, const Array*>> targets;
   ForEachArray(whole, [&](const std::string& name, const Array& array, size_t) { targets.emplace_back(name, &array); });
-  if (part.length != whole.length || part.fields.size() != whole.fields.size() || part.next.size() != whole.next.size() ||
-      (part.rows.size() > 0) != (whole.rows.size() > 0)) {
+  if (part.length != whole.length || part.fields.size() != whole.fields.size() ||
+      part.next.size() != whole.next.size() || (part.rows.size() > 0) != (whole.rows.size() > 0)) {
     return FailedPrecondition("its table has other fields or samplers than another shard's");
   }
   std::vector<Route> routes;

@@ -53,14 +53,14 @@ class ShardedDraw {
   absl::Status Weigh() {
     const double patience = std::min(kPatienceSeconds, wait_.remaining_seconds());
     RR_ASSIGN_OR_RETURN(weighed_, shards_.OnLive(query_.table, wait_, [&](Shard& shard, Wait& own) -> absl::Status {
-      RR_ASSIGN_OR_RETURN(masses_[shard.index()], shard.transport().Weigh(query_, patient_[shard.index()] ? patience : 0, own));
+      RR_ASSIGN_OR_RETURN(masses_[shard.index()],
+                          shard.transport().Weigh(query_, patient_[shard.index()] ? patience : 0, own));
       return absl::OkStatus();
     }));
     for (const Shard* shard : weighed_) {
-      if (const int64_t envs = masses_[shard->index()].num_envs; envs != any().num_envs) {
-        return FailedPrecondition("table {} has num_envs={} on {}, but {} on {}", Quote(query_.table), envs,
-                                  shard->label(), any().num_envs, weighed_.front()->label());
-      }
+      if (masses_[shard->index()].layout == any().layout) continue;
+      return FailedPrecondition("table {} differs between {} and {} in its fields, samplers or num_envs",
+                                Quote(query_.table), weighed_.front()->label(), shard->label());
     }
     return absl::OkStatus();
   }
@@ -71,7 +71,8 @@ class ShardedDraw {
     const Shard* held = nullptr;
     for (Shard* shard : weighed_) {
       const bool holds = masses_[shard->index()].held;
-      const bool worth_waiting = shard->NoteHeld(query_.table, holds) < kMostHeld && holds && !any().from_queue && !late;
+      const bool worth_waiting =
+          shard->NoteHeld(query_.table, holds) < kMostHeld && holds && !any().from_queue && !late;
       patient_[shard->index()] = worth_waiting || !found;
       if (worth_waiting || (holds && !found)) held = shard;
     }
@@ -142,7 +143,8 @@ class ShardedDraw {
   }
 
   // Gives a shard to each place that has none. Returns the new parts, by shard.
-  std::vector<MergedBatch::Part> Assign(const Shards& serving, Random& random, std::vector<const Shard*>& sources) const {
+  std::vector<MergedBatch::Part> Assign(const Shards& serving, Random& random,
+                                        std::vector<const Shard*>& sources) const {
     std::vector<double> ends(serving.size());
     std::transform_inclusive_scan(serving.begin(), serving.end(), ends.begin(), std::plus(),
                                   [&](const Shard* shard) { return TotalOf(shard); });
@@ -212,7 +214,8 @@ absl::StatusOr<BatchData> ReadFromShards(ShardSet& shards, const Query& query, i
   for (int64_t place = 0; place < std::ssize(slices.envs); ++place) {
     const int64_t env = slices.envs[place];
     if (env < 0 || env >= all_envs) {
-      return InvalidArgument("table {}: environment ids run from 0 to {}, got {}", Quote(query.table), all_envs - 1, env);
+      return InvalidArgument("table {}: environment ids run from 0 to {}, got {}", Quote(query.table), all_envs - 1,
+                             env);
     }
     const size_t index = env / envs_per_shard;
     Named& own = named[index];
@@ -229,9 +232,10 @@ absl::StatusOr<BatchData> ReadFromShards(ShardSet& shards, const Query& query, i
     Query part = query;
     part.expected.clear();
     part.slices = NamedSlices{own.envs, own.starts};
-    return shard.transport().Draw(part, std::nullopt, own_wait, [&](const auto& response, Payload first, MessageStream& rest) {
-      return batch.Receive(own.part, response, std::move(first), rest);
-    });
+    return shard.transport().Draw(part, std::nullopt, own_wait,
+                                  [&](const auto& response, Payload first, MessageStream& rest) {
+                                    return batch.Receive(own.part, response, std::move(first), rest);
+                                  });
   }));
   BatchData data = std::move(batch).Take();
   data.least_probability = 1;

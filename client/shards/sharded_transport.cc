@@ -17,7 +17,8 @@ absl::StatusOr<std::vector<uint64_t>> ShardedTransport::Probe(Wait& wait) {
   const auto ask = [&](Shard& shard, Wait& own) {
     Channel& channel = shard.transport().channel();
     v1::GetServerResponse server;
-    absl::Status status = channel.Persist(own, [&] { return channel.Unary("GetServer", v1::GetServerRequest(), server, own); });
+    absl::Status status =
+        channel.Persist(own, [&] { return channel.Unary("GetServer", v1::GetServerRequest(), server, own); });
     runs[shard.index()] = server.run_id();
     return status;
   };
@@ -33,7 +34,8 @@ std::vector<std::string> ShardedTransport::addresses() const {
 }
 
 absl::Status ShardedTransport::CreateTable(const Table& table, Wait& wait) {
-  return shards_.OnEach(shards_.all(), wait, [&](Shard& shard, Wait& own) { return shard.transport().CreateTable(table, own); });
+  return shards_.OnEach(shards_.all(), wait,
+                        [&](Shard& shard, Wait& own) { return shard.transport().CreateTable(table, own); });
 }
 
 absl::Status ShardedTransport::DeleteTable(std::string_view table, Wait& wait) {
@@ -46,7 +48,8 @@ absl::Status ShardedTransport::DeleteTable(std::string_view table, Wait& wait) {
 }
 
 absl::Status ShardedTransport::Clear(std::string_view table, Wait& wait) {
-  return shards_.OnEach(shards_.all(), wait, [&](Shard& shard, Wait& own) { return shard.transport().Clear(table, own); });
+  return shards_.OnEach(shards_.all(), wait,
+                        [&](Shard& shard, Wait& own) { return shard.transport().Clear(table, own); });
 }
 
 absl::StatusOr<std::string> ShardedTransport::Checkpoint(Wait& wait) {
@@ -72,17 +75,20 @@ absl::StatusOr<std::vector<std::string>> ShardedTransport::Tables(Wait& wait) {
 
 absl::StatusOr<ShardedTransport::Infos> ShardedTransport::EachInfo(std::string_view table, Wait& wait) {
   std::vector<TableInfo> each(shards_.size());
-  RR_ASSIGN_OR_RETURN(const auto served, shards_.OnLive(std::string(table), wait, [&](Shard& shard, Wait& own) -> absl::Status {
-    RR_ASSIGN_OR_RETURN(each[shard.index()], shard.transport().Info(table, own));
-    return absl::OkStatus();
-  }));
+  RR_ASSIGN_OR_RETURN(const auto served,
+                      shards_.OnLive(std::string(table), wait, [&](Shard& shard, Wait& own) -> absl::Status {
+                        RR_ASSIGN_OR_RETURN(each[shard.index()], shard.transport().Info(table, own));
+                        return absl::OkStatus();
+                      }));
   Infos infos;
   for (Shard* shard : served) {
     const Table& first = each[served.front()->index()].table;
     Table own = each[shard->index()].table;  // But for what each shard may choose for itself.
-    std::tie(own.capacity, own.device, own.min_steps, own.limiter) = std::tie(first.capacity, first.device, first.min_steps, first.limiter);
+    std::tie(own.capacity, own.device, own.min_steps, own.limiter) =
+        std::tie(first.capacity, first.device, first.min_steps, first.limiter);
     if (const std::string difference = DescribeDifference(first, own); !difference.empty()) {
-      return FailedPrecondition("{} differs between {} and {}: {}", Label(first), served.front()->label(), shard->label(), difference);
+      return FailedPrecondition("{} differs between {} and {}: {}", Label(first), served.front()->label(),
+                                shard->label(), difference);
     }
     infos.emplace_back(shard, each[shard->index()]);
   }

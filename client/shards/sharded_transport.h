@@ -42,7 +42,8 @@ class ShardedTransport final : public Transport {
 
   // Of the shards that answer. It refuses tables that cannot be joined.
   absl::StatusOr<Infos> EachInfo(std::string_view table, Wait& wait);
-  absl::StatusOr<std::unique_ptr<StepSink>> OpenWriterAnywhere(std::string_view table, const LeaseRequest& request, Wait& wait);
+  absl::StatusOr<std::unique_ptr<StepSink>> OpenWriterAnywhere(std::string_view table, const LeaseRequest& request,
+                                                               Wait& wait);
   // The fields in the table's dtypes, so that no shard can refuse a value after another has applied its part.
   absl::StatusOr<Arrays> ConvertFields(const SliceUpdate& update, Wait& wait);
 

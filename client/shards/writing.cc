@@ -48,11 +48,13 @@ absl::StatusOr<Array> TakeRows(const Array& array, std::span<const int64_t> rows
   RR_ASSIGN_OR_RETURN(const std::vector<Array> taken, AllocateArrays(std::span(&type, 1), pool.allocator()));
   if (taken[0].size() == 0) return taken[0];
   const int64_t bytes = array.size_bytes() / array.shape()[0];
-  for (size_t i = 0; i < rows.size(); ++i) std::memcpy(taken[0].bytes() + i * bytes, array.bytes() + rows[i] * bytes, bytes);
+  for (size_t i = 0; i < rows.size(); ++i)
+    std::memcpy(taken[0].bytes() + i * bytes, array.bytes() + rows[i] * bytes, bytes);
   return taken[0];
 }
 
-absl::Status SendPart(Shard& shard, const SliceUpdate& whole, std::span<const int64_t> rows, BufferPool& pool, Wait& wait) {
+absl::Status SendPart(Shard& shard, const SliceUpdate& whole, std::span<const int64_t> rows, BufferPool& pool,
+                      Wait& wait) {
   std::vector<SliceId> ids(rows.size());
   std::ranges::transform(rows, ids.begin(), [&](int64_t row) { return WithinShard(whole.ids[row]); });
   SliceUpdate part = whole;
@@ -77,11 +79,13 @@ absl::StatusOr<std::unique_ptr<StepSink>> ShardedTransport::OpenWriter(std::stri
   const int64_t each = info.table.num_envs;
   const auto [least, most] = std::ranges::minmax(request.envs);
   if (least < 0 || most >= each * std::ssize(shards_)) {
-    return InvalidArgument("{}: environment ids run from 0 to {}, got {}", Label(info.table), each * std::ssize(shards_) - 1, least < 0 ? least : most);
+    return InvalidArgument("{}: environment ids run from 0 to {}, got {}", Label(info.table),
+                           each * std::ssize(shards_) - 1, least < 0 ? least : most);
   }
   if (least / each != most / each) {
-    return InvalidArgument("{}: environments {} and {} are on different shards, which have {} each; open a writer for each shard",
-                           Label(info.table), least, most, each);
+    return InvalidArgument(
+        "{}: environments {} and {} are on different shards, which have {} each; open a writer for each shard",
+        Label(info.table), least, most, each);
   }
   for (int64_t& env : request.envs) env %= each;
   std::unique_ptr<StepSink> sink;
@@ -94,7 +98,9 @@ absl::StatusOr<std::unique_ptr<StepSink>> ShardedTransport::OpenWriter(std::stri
 
 // On the shard with the fewest writers that has room. Actors that start together see the same counts, so ties are
 // broken at random.
-absl::StatusOr<std::unique_ptr<StepSink>> ShardedTransport::OpenWriterAnywhere(std::string_view table, const LeaseRequest& request, Wait& wait) {
+absl::StatusOr<std::unique_ptr<StepSink>> ShardedTransport::OpenWriterAnywhere(std::string_view table,
+                                                                               const LeaseRequest& request,
+                                                                               Wait& wait) {
   std::unique_ptr<StepSink> sink;
   const auto open = [&](Shard& shard, Wait& own) { return OpenOn(shard, table, request, own, sink); };
   for (;;) {
@@ -110,7 +116,8 @@ absl::StatusOr<std::unique_ptr<StepSink>> ShardedTransport::OpenWriterAnywhere(s
     }
     const auto lost = std::ranges::find_if(shards_.all(), &Shard::lost);
     if (lost == shards_.all().end()) return Within("no shard has room", refusal);
-    RR_RETURN_IF_ERROR(wait.Pause({"no other shard has room, and " + (*lost)->obstacle().reason, /*server_lost=*/true}));
+    RR_RETURN_IF_ERROR(
+        wait.Pause({"no other shard has room, and " + (*lost)->obstacle().reason, /*server_lost=*/true}));
   }
 }
 
@@ -121,7 +128,8 @@ absl::StatusOr<Arrays> ShardedTransport::ConvertFields(const SliceUpdate& update
     RR_ASSIGN_OR_RETURN(const size_t index, FindField(info.table, name));
     const DType wanted = info.table.fields[index].dtype;
     const DType dtype = CanConvert(array.dtype(), wanted) ? wanted : array.dtype();  // Every shard refuses the latter.
-    RR_ASSIGN_OR_RETURN(Array dense, Within(Label(info.table, name), MakeDense(array, dtype, std::nullopt, pool_->allocator())));
+    RR_ASSIGN_OR_RETURN(Array dense,
+                        Within(Label(info.table, name), MakeDense(array, dtype, std::nullopt, pool_->allocator())));
     converted.Add(name, std::move(dense));
   }
   return converted;
