@@ -100,7 +100,7 @@ class Contest:
         environment |= {"OMP_NUM_THREADS": str(THREADS), "JAX_PLATFORMS": "cpu"} | _QUIET
         worker = self.stack.enter_context(running(command, environment if spinning else environment | _PASSIVE_OPENMP))
         if peer is REPLAYRING:
-            options["address"] = self.server.address
+            options.setdefault("address", self.server.address)
         try:
             worker.call("create", factory, self.workload.name, self.run.quick, options)
             worker.call("check")

@@ -9,6 +9,7 @@ from contest import Contest, Run, Turn
 from peers import COPY, CPPRB, FLASHBAX, NUMPY, REPLAYRING, REVERB, SB3, SOCKET, TORCH, TORCHRL, Peer
 from processes import Process
 from results import Case, Figure
+from sharding import shards
 from workloads import FRAMES
 
 _OURS = REPLAYRING.label
@@ -193,5 +194,5 @@ def latency(run: Run) -> None:
 
 SECTIONS: dict[str, Callable[[Run], None]] = {
     section.__name__: section
-    for section in (sample, appending, prioritized, stacked, stream, reverb, append, ingest, latency)
+    for section in (sample, appending, prioritized, stacked, stream, reverb, append, ingest, latency, shards)
 }

@@ -94,9 +94,9 @@ class Client:
         return self._client.transport()
 
     @property
-    def shards(self) -> tuple[str, ...]:
+    def shards(self) -> list[str]:
         """The servers' addresses, in the order of their environment ids. Empty on the local transport."""
-        return tuple(self._client.shards())
+        return self._client.shards()
 
     def create_table(self, table: Table, *, timeout: TimeoutArgument = DEFAULT) -> None:
         """Does nothing if an equal table exists, and raises `FailedPrecondition` if a different one has the name."""

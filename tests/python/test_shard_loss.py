@@ -94,7 +94,7 @@ def test_what_needs_the_lost_shard_waits_for_it(fleet):
     ):
         with pytest.raises(rr.Unavailable, match="shard 1"):
             call(timeout=0.2)
-    assert client.writer("t", envs=1).envs == (0,)
+    assert client.writer("t", envs=1).envs == [0]
     waiting = blocked(client.read, "t", envs=[1], starts=[0])
     fleet.start(1)
     assert waiting.result()["x"].tolist() == [[2]]

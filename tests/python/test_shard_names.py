@@ -23,7 +23,13 @@ class Isolated:
         path = tmp_path / "hosts"
         path.touch()
         subprocess.run(["mount", "--bind", path, "/etc/hosts"], check=True)
-        yield lambda *lines: path.write_text("".join(f"{line}\n" for line in lines))
+
+        def hosts(*lines):
+            # A name to a line, and the hosts' own first: gRPC's resolver merges lines that share an alias.
+            pairs = [(name == "replay", ip, name) for ip, *names in map(str.split, lines) for name in names]
+            path.write_text("".join(f"{ip} {name}\n" for _, ip, name in sorted(pairs)))
+
+        yield hosts
         subprocess.run(["umount", "--lazy", "/etc/hosts"], check=True)
 
     @pytest.mark.parametrize("address", ["replay:7373", ["replay:7373"]])
@@ -32,7 +38,7 @@ class Isolated:
         start(table(), address="127.0.0.2:7373")
         ninth = start(table(), address="127.0.0.3:7373")
         with rr.connect(address) as client:
-            assert client.shards == ("pod-9:7373", "pod-10:7373")
+            assert client.shards == ["pod-9:7373", "pod-10:7373"]
             fill(client, 0, [1])
         with ninth.client() as own:
             assert own.info("t").steps == 1
@@ -42,7 +48,7 @@ class Isolated:
         for host in (9, 10):
             start(address=f"127.0.0.{host}:7373")
         with rr.connect("replay:7373") as client:
-            assert client.shards == ("127.0.0.9:7373", "127.0.0.10:7373")
+            assert client.shards == ["127.0.0.9:7373", "127.0.0.10:7373"]
 
     def test_a_shard_is_found_again_at_a_new_address(self, hosts, start, tmp_path):
         hosts("127.0.0.2 pod-0 replay", "127.0.0.3 pod-1 replay")
@@ -68,7 +74,7 @@ class Isolated:
         hosts("127.0.0.2 replay", "127.0.0.3 replay")
         start(address="0.0.0.0:7373", allow_unauthenticated=True)
         with rr.connect("replay:7373") as client:
-            assert (client.shards, client.transport) == (("replay:7373",), "shm")
+            assert (client.shards, client.transport) == (["replay:7373"], "shm")
 
     def test_certificates_are_checked_against_the_common_name(self, hosts, start, tmp_path):
         hosts("127.0.0.2 pod-0 replay", "127.0.0.3 pod-1 replay")

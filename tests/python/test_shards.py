@@ -107,7 +107,7 @@ def test_transitions_are_those_of_their_shards(client, each):
 
 
 def test_environment_ids_run_on_in_the_order_of_the_addresses(client, servers, each):
-    assert (client.shards, client.transport) == (tuple(server.address for server in servers), "grpc")
+    assert (client.shards, client.transport) == ([server.address for server in servers], "grpc")
     client.create_table(table(num_envs=2))
     with client.writer("t", envs=[5, 4]) as writer:
         writer.append({"x": [50, 40]})
@@ -310,4 +310,4 @@ def test_bad_lists_of_addresses_are_refused(servers):
 
 def test_a_list_of_one_is_a_plain_server(servers):
     with rr.connect([servers[0].address]) as client:
-        assert (client.transport, client.shards) == ("shm", (servers[0].address,))
+        assert (client.transport, client.shards) == ("shm", [servers[0].address])

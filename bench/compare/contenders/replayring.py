@@ -14,7 +14,7 @@ from workloads import BETA, EPISODE_LENGTH, FRAMES, TABLE, TAG, THREADS, Workloa
 _PREFETCH = 2
 
 
-def connect(address: str, transport: Any) -> rr.Client:
+def connect(address: str | list[str], transport: Any) -> rr.Client:
     client = rr.connect(address, transport=transport, timeout=60)
     steps.require(client.transport == transport, f"expected the {transport} transport, got {client.transport}")
     return client
