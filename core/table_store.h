@@ -21,6 +21,7 @@
 #include "core/random.h"
 #include "core/repeat_filter.h"
 #include "core/rings.h"
+#include "core/schema.h"
 #include "core/steps.h"
 #include "core/update.h"
 #include "core/wait.h"
@@ -78,6 +79,8 @@ class TableStore {
   // Waits until the query can be answered. See BatchPlan for `out`.
   absl::StatusOr<BatchData> Sample(const Query& query, const Arrays& out, Allocator allocate, Wait& wait,
                                    GpuAllocator allocate_on_gpu = AllocateBatchOn);
+  // Waits as a draw would, and draws nothing. It is no error if the wait runs out.
+  absl::StatusOr<Mass> Weigh(const Query& query, Wait& wait);
 
   void Clear();
   // Fails all present and future requests with `reason`.
@@ -115,6 +118,7 @@ class TableStore {
   void Unpin(Pin* pin);
 
   const Table table_;
+  const uint64_t layout_ = LayoutHash(table_);
   const uint64_t id_ = RandomId();  // Tells its slices from those of any other table, or server run.
   const Reservation reservation_;
   const Rings rings_;
