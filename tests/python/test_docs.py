@@ -14,7 +14,8 @@ from samples import ROOT, blocks, samples
 from waiting import PATIENCE
 
 PAGES = [str(path.relative_to(ROOT)) for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]]
-PYTHON_PAGES = {"README.md": {}, "docs/python.md": {}, "docs/algorithms.md": {}, "docs/gpu.md": {"cuda:0": "cpu"}}
+PYTHON_PAGES = {page: {} for page in ("README.md", "docs/python.md", "docs/algorithms.md", "docs/scaling.md")}
+PYTHON_PAGES["docs/gpu.md"] = {"cuda:0": "cpu"}
 RUN_HERE = {
     *((page, "python") for page in [*PYTHON_PAGES, "docs/access.md"]),
     *((f"docs/{page}.md", "sh") for page in ("access", "checkpoints", "grpc", "monitoring")),
