@@ -1,4 +1,4 @@
-"""What sac.py, r2d2.py and impala.py share: the command line, and keeping score."""
+"""What the single-file examples share: the command line, and keeping score."""
 
 import argparse
 import statistics
@@ -10,7 +10,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
 from gymnasium.vector import VectorEnv, VectorWrapper
 from numpy.typing import NDArray
 
@@ -79,7 +78,8 @@ def main(train: Callable[[rr.Client, int, Score], None], about: str | None, *, t
     options = parser.parse_args()
     if not 0 <= options.seed < 2**63:
         parser.error("--seed must be from 0 to 2**63 - 1")
-    torch.set_num_threads(1)  # The networks are too small to gain from more.
+    if torch := sys.modules.get("torch"):  # The JAX example runs without it.
+        torch.set_num_threads(1)  # The networks are too small to gain from more.
     score = Score(options.target, options.max_steps)
     start = time.monotonic()
     with rr.Server(threads=1) as server, server.client() as client:

@@ -15,7 +15,7 @@ CPU_ONLY = {
     *("algorithms", "cli", "config", "connecting", "demo", "docs", "endless_waits", "examples", "frameworks"),
     *("gymnasium", "gymnasium_failures", "gymnasium_spaces", "imports", "paused_server", "shared_memory"),
     *("cmake_package", "deploy", "limits", "metrics", "shm_socket", "tls", "tokens", "top", "waits", "weights"),
-    *("shard_loss", "shard_names"),
+    *("shard_loss", "shard_names", "torch_dataset"),
 }
 MARKERS = [
     "conformance: holds on every device; given to each test that is not gpu, real_gpu or cpu_only",

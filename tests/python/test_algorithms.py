@@ -1,4 +1,4 @@
-"""The SAC, R2D2 and IMPALA examples: each learns a little, and uses its table as it says."""
+"""The SAC, R2D2, IMPALA and JAX examples: each learns a little, and uses its table as it says."""
 
 import importlib
 import sys
@@ -33,6 +33,13 @@ def test_sac_learns(example, client):
     score = example("harness").Score(target=0, max_steps=12_000)
     example("sac").train(client, 0, score)
     assert score.mean > -1000  # A random policy gets -1230.
+
+
+def test_the_jax_dqn_learns(example, client):
+    score = example("harness").Score(target=50, max_steps=20_000)  # A random policy gets 22.
+    example("dqn_jax").train(client, 0, score)
+    assert score.solved
+    assert np.ptp(client.sample_transitions("replay", batch_size=256, sampler="per", seed=0).probability) > 0
 
 
 def test_r2d2_learns(example, client):

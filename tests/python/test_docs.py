@@ -26,6 +26,7 @@ RUN_ELSEWHERE = {
     *((page, "sh") for page in ("README.md", "CONTRIBUTING.md", "docs/gpu.md", "docs/reliability.md")),  # Run tests.
     ("docs/install.md", "sh"),  # tests/install
     ("docs/deploy.md", "sh"),  # tests/deploy
+    ("docs/integrations.md", "python"),  # tests/integrations
 }
 ADDRESS = "127.0.0.1:7373"
 needs_grpcurl = pytest.mark.skipif(not shutil.which("grpcurl"), reason="needs grpcurl")

@@ -29,6 +29,35 @@ def test_torch_jax_and_grpcio_may_be_imported_in_either_order(python, parts):
     assert python("".join([*parts, USE_ALL])).finish() == [serving, "3 3"]
 
 
+def test_the_package_imports_no_framework(python):
+    script = "import sys, replayring, replayring.integrations; print(*sys.modules)"
+    frameworks = {"gymnasium", "jax", "minari", "stable_baselines3", "tensordict", "torch", "torchrl", "tqdm"}
+    assert frameworks.isdisjoint(python(script).finish()[0].split())
+
+
+@pytest.mark.parametrize(
+    ("adapter", "package"),
+    [
+        ("gymnasium", "gymnasium"),
+        ("minari", "minari"),
+        ("sb3", "stable-baselines3"),
+        ("torch", "torch"),
+        ("torchrl", "torchrl"),
+    ],
+)
+def test_an_adapter_without_its_framework_says_what_to_install(python, adapter, package):
+    script = f"""
+import sys
+sys.modules.update(dict.fromkeys(["gymnasium", "minari", "torch"]))
+try:
+    import replayring.integrations.{adapter}
+except ModuleNotFoundError as error:
+    print(error)
+"""
+    (message,) = python(script).finish()
+    assert f"replayring.integrations.{adapter} needs: pip install {package}" in message
+
+
 def test_numpy_is_the_only_package_needed(python):
     block = "import sys; sys.modules.update(dict.fromkeys(['torch', 'jax', 'ml_dtypes', 'grpc', 'gymnasium']))"
     use = """

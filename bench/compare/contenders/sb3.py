@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import spaces
-from stable_baselines3.common.buffers import ReplayBuffer  # type: ignore[import-not-found]
+from stable_baselines3.common.buffers import ReplayBuffer
 
 import steps
 import timing

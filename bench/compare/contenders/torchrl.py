@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from tensordict import TensorDict  # type: ignore[import-not-found]
-from torchrl.data import (  # type: ignore[import-not-found]
+from tensordict import TensorDict
+from torchrl.data import (
     LazyTensorStorage,
     PrioritizedReplayBuffer,
     ReplayBuffer,

@@ -10,6 +10,7 @@ from gymnasium import Space, spaces
 from numpy.typing import NDArray
 
 from replayring._errors import InvalidArgument
+from replayring._gpu import GpuArray
 from replayring._table import Field
 
 Rows: TypeAlias = dict[str, NDArray[Any]]  # Leaf names, such as "obs/pixels", to arrays of shape [E, ...].
@@ -91,3 +92,9 @@ def copy_per_env(name: str, value: Any, count: int) -> NDArray[Any]:
     if array.size != count:
         raise InvalidArgument(f'"{name}": expected one value for each of {count} environments, got shape {array.shape}')
     return array.reshape(count)
+
+
+def to_host(array: Any) -> NDArray[Any]:
+    """One of a batch's arrays, copied only if it is on a GPU."""
+    host: NDArray[Any] = array.numpy() if isinstance(array, GpuArray) else array
+    return host

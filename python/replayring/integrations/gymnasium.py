@@ -4,16 +4,20 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any, SupportsFloat, TypeAlias, overload
 
-import gymnasium as gym
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv, VectorWrapper
 
 from replayring._errors import InvalidArgument
 from replayring._table import Field
 from replayring._tree import nest
 from replayring._writer import Writer
-from replayring.integrations._episodes import Episodes, Mask
-from replayring.integrations._spaces import Layout, Rows, copy_per_env
+from replayring.integrations._optional import needs
+
+with needs(__name__, "gymnasium"):
+    import gymnasium as gym
+    from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv, VectorWrapper
+
+    from replayring.integrations._episodes import Episodes, Mask
+    from replayring.integrations._spaces import Layout, Rows, copy_per_env
 
 __all__ = ["Recorder", "fields_for"]
 

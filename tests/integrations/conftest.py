@@ -1,0 +1,3 @@
+"""The fixtures of tests/python."""
+
+pytest_plugins = ["python.conftest"]

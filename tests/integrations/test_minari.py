@@ -1,0 +1,264 @@
+"""Minari datasets in and out. Each is made here, in a temporary folder."""
+
+from dataclasses import replace
+
+import gymnasium as gym
+import minari
+import numpy as np
+import pytest
+from gymnasium import spaces
+from minari.data_collector import EpisodeBuffer
+
+import replayring as rr
+from replayring.integrations import _minari_save
+from replayring.integrations.gymnasium import Recorder, fields_for
+from replayring.integrations.minari import load, save, table_for
+from tables import new_writer
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(is set to None|env_spec is None)")
+
+LINE = spaces.Box(-np.inf, np.inf, (1,))
+FIELDS = {"obs": rr.Field("float32", 1), "action": rr.Field("int64"), "reward": rr.Field("float32")}
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    return tmp_path
+
+
+@pytest.fixture
+def client(server, connect):
+    return connect(server, "local")
+
+
+class Line(gym.Env):
+    observation_space, action_space = LINE, spaces.Discrete(2)
+
+
+def episode(length, *, terminated=False, truncated=True, first=0, **changes):
+    last = np.arange(length) == length - 1
+    plain = EpisodeBuffer(
+        observations=np.arange(first, first + length + 1, dtype=np.float32)[:, None],
+        actions=np.arange(length) % 2,
+        rewards=np.arange(length) + 0.1,
+        terminations=last & terminated,
+        truncations=last & truncated,
+        infos={},
+    )
+    return replace(plain, **changes)
+
+
+def dataset_of(*episodes, name="source-v0", **options):
+    options = {"observation_space": LINE, "action_space": spaces.Discrete(2), "jpeg_encoding": False} | options
+    return minari.create_dataset_from_buffers(name, list(episodes), **options)
+
+
+def assert_identical(found, expected):
+    assert type(found) is type(expected)
+    if isinstance(expected, dict):
+        assert found.keys() == expected.keys()
+        for key in expected:
+            assert_identical(found[key], expected[key])
+    elif isinstance(expected, tuple | list):
+        for pair in zip(found, expected, strict=True):
+            assert_identical(*pair)
+    elif isinstance(expected, np.ndarray):
+        assert (found.dtype, found.shape, found.tobytes()) == (expected.dtype, expected.shape, expected.tobytes())
+    else:
+        assert found == expected
+
+
+def contents(dataset):
+    metadata = dataset.storage.get_episode_metadata(dataset.episode_indices)
+    return [vars(e) | {"id": None, "seed": m.get("seed")} for e, m in zip(dataset, metadata, strict=True)]
+
+
+def assert_round_trips(client, dataset, envs=1, **options):
+    client.create_table(table_for(dataset, "t", num_envs=envs, **options))
+    load(client, "t", dataset, envs=envs)
+    save(client, "t", "copies/copy-v0", like=dataset)
+    copy = minari.load_dataset("copies/copy-v0")
+    assert_identical(contents(copy), contents(dataset))
+    assert (copy.total_steps, copy.observation_space) == (dataset.total_steps, dataset.observation_space)
+    return copy
+
+
+def observations(dataset):
+    return [e.observations.flatten().tolist() for e in dataset]
+
+
+def write_counting(writer, count, env=0):
+    """Row i has the observation i, and every fourth row is terminal."""
+    rows = np.arange(count)[None]
+    steps = {"obs": rows[..., None], "action": rows % 2, "reward": rows}
+    writer.extend(steps, is_last=rows % 4 == 3, is_terminal=rows % 4 == 3, envs=[env])
+
+
+def test_a_collected_dataset_round_trips(server, connect, transport, capsys):
+    env = minari.DataCollector(gym.make("CartPole-v1", max_episode_steps=15))
+    env.action_space.seed(0)
+    for seed in range(8):
+        env.reset(seed=seed)
+        while not any(env.step(env.action_space.sample())[2:4]):
+            pass
+    dataset = env.create_dataset("source-v0", author="A", description="Random.")
+    assert {bool(e.terminations[-1]) for e in dataset} == {False, True}
+    copy = assert_round_trips(connect(server, transport), dataset)
+    assert copy.storage.metadata == dataset.storage.metadata | {"dataset_id": "copies/copy-v0", "jpeg_encoding": False}
+    assert list(copy.storage.get_episode_metadata(range(8))) == list(dataset.storage.get_episode_metadata(range(8)))
+    bars = capsys.readouterr().err
+    assert "source-v0: 100%" in bars
+    assert "copy-v0: 100%" in bars
+
+
+def test_nested_spaces_images_infos_and_seeds_round_trip(client):
+    random = np.random.default_rng(0)
+    space = spaces.Dict(image=spaces.Box(0, 255, (32, 32, 3), np.uint8), pair=spaces.Tuple([LINE, spaces.Discrete(9)]))
+
+    def rich(length, **options):
+        rows = length + 1
+        pair = random.normal(size=(rows, 1)), random.integers(9, size=rows)  # float64, in a float32 space.
+        obs = {"image": random.integers(256, size=(rows, 32, 32, 3), dtype=np.uint8), "pair": pair}
+        infos = {"won": random.random(rows) < 0.5, "body": {"speed": np.full((rows, 2), np.nan)}}
+        return episode(length, observations=obs, infos=infos, **options)
+
+    endings = [rich(3, terminated=True, seed=2**64 - 1), rich(1, terminated=True, truncated=False, seed=0)]
+    assert_round_trips(client, dataset_of(*endings, rich(5), rich(2, truncated=False), observation_space=space))
+
+
+def test_integer_rewards_round_trip_and_can_be_summed(client):
+    assert_round_trips(client, dataset_of(episode(2, rewards=np.array([3, 5], np.int16))))
+    t = client.sample_transitions("t", batch_size=50, n_step=2, gamma=0.5, seed=0)
+    assert set(t["reward"].tolist()) == {5.5, 5}
+
+
+def test_a_filtered_dataset_keeps_its_order_over_several_rings(client, monkeypatch):
+    monkeypatch.setattr(_minari_save, "_SCAN_ROWS", 3)
+    dataset = dataset_of(*(episode(length, first=10 * length, seed=length) for length in (5, 2, 9, 1, 4, 3)))
+    assert_round_trips(client, dataset.filter_episodes(lambda e: len(e) != 9), envs=3, capacity=9)
+
+
+def test_loaded_transitions_bootstrap_unless_terminated(client):
+    dataset = dataset_of(episode(2, terminated=True), episode(2, first=10))
+    client.create_table(table_for(dataset, "t"))
+    load(client, "t", dataset, progress=False)
+    t = client.sample_transitions("t", batch_size=100, gamma=0.5, seed=0)
+    found = set(zip(t["obs"][:, 0], t["action"], t["reward"], t.next["obs"][:, 0], t.discount, strict=True))
+    assert found == {(0, 0, 0.1, 1, 0.5), (1, 1, 1.1, 2, 0), (10, 0, 0.1, 11, 0.5), (11, 1, 1.1, 12, 0.5)}
+
+
+def test_a_load_that_would_overwrite_stores_nothing(client):
+    dataset = dataset_of(episode(3), episode(4))
+    client.create_table(table_for(dataset, "t", capacity=17))
+    load(client, "t", dataset)
+    with pytest.raises(rr.FailedPrecondition, match=r"only 1 of 2 episodes fit.* 9 rows.* 8 free"):
+        load(client, "t", dataset)
+    assert (client.info("t").appended, client.info("t").writers) == (9, 0)
+
+
+def test_a_load_drops_and_rounds_only_when_told_to(client):
+    dataset = dataset_of(episode(2, infos={"note": ["a", "b", "c"], "x": np.ones(3)}, options={"level": 2}))
+    with pytest.raises(rr.InvalidArgument, match=r'drop=\["info/note"\]'):
+        table_for(dataset, "t")
+    with pytest.raises(rr.InvalidArgument, match="drop must be a list"):
+        table_for(dataset, "t", drop="info")
+    client.create_table(rr.Table("t", FIELDS, num_envs=1, capacity=10))
+    with pytest.warns(UserWarning, match="options"), pytest.raises(rr.InvalidArgument, match=r"no field for .'info/x'"):
+        load(client, "t", dataset, drop=["info/note", "minari"])
+    with pytest.warns(UserWarning, match="options"), pytest.raises(rr.InvalidArgument, match=r'"reward".*rounded'):
+        load(client, "t", dataset, drop=["info", "minari"])
+    with pytest.warns(UserWarning, match="options"):
+        load(client, "t", dataset, drop=["info", "minari"], allow_rounding=True)
+    assert client.info("t").appended == 3
+
+
+def test_an_episode_that_outlives_its_termination_is_refused():
+    with pytest.raises(rr.InvalidArgument, match="episode 0 goes on"):
+        table_for(dataset_of(episode(2, terminations=np.array([True, False]))), "t")
+
+
+def test_a_recorded_table_saves_what_minari_collects(client):
+    collector = minari.DataCollector(gym.make("CartPole-v1", max_episode_steps=12))
+    client.create_table(rr.Table("t", fields_for(collector), num_envs=1, capacity=1000))
+    with client.writer("t", envs=1) as writer:
+        env = Recorder(collector, writer)
+        for seed in range(4):
+            env.reset(seed=seed)
+            step = 0
+            while not any(env.step(step % 2 if seed % 2 else 0)[2:4]):
+                step += 1
+    saved, collected = save(client, "t", "saved-v0", like=collector.env), collector.create_dataset("collected-v0")
+    assert [bool(e.truncations[-1]) for e in saved] == [False, True, False, True]
+    for ours, theirs in zip(saved, collected, strict=True):
+        for name in ("observations", "actions", "rewards", "terminations", "truncations"):
+            np.testing.assert_array_equal(getattr(ours, name), getattr(theirs, name))
+    assert saved.env_spec.id == "CartPole-v1"
+
+
+def test_incomplete_episodes_need_a_decision(client, folder):
+    writer = new_writer(client, FIELDS, capacity=9)
+    for _ in range(3):
+        write_counting(writer, 8)
+    write_counting(writer, 2)
+    with pytest.raises(rr.FailedPrecondition, match=r"2 of 3 episodes.*step 17 of environment 0"):
+        save(client, "t", "refused-v0", like=Line())
+    assert not (folder / "refused-v0").exists()
+    assert observations(save(client, "t", "skipped-v0", like=Line(), incomplete="skip")) == [[4, 5, 6, 7]]
+    kept = save(client, "t", "kept-v0", like=Line(), incomplete="keep")
+    assert observations(kept) == [[1, 2, 3], [4, 5, 6, 7], [0, 1]]
+    assert [(e.terminations[-1], e.truncations[-1]) for e in kept] == [(True, False), (True, False), (False, True)]
+
+
+def test_saving_finds_every_ring_after_a_clear(client):
+    with new_writer(client, FIELDS, num_envs=4) as writer:
+        write_counting(writer, 12, env=0)
+        write_counting(writer, 20, env=3)
+        client.clear("t")
+        for env, count in ((0, 4), (2, 4), (3, 8)):
+            write_counting(writer, count, env)
+    assert observations(save(client, "t", "saved-v0", like=Line())) == [[0, 1, 2, 3]] * 3 + [[4, 5, 6, 7]]
+
+
+def test_saving_an_overwritten_table_asks_nothing_of_its_limiter(client):
+    with new_writer(client, FIELDS, capacity=8, limiter=rr.SamplesPerInsert(1, tolerance=100)) as writer:
+        for _ in range(5):
+            write_counting(writer, 4)
+    assert len(save(client, "t", "saved-v0", like=Line())) == 2
+    assert client.info("t").sampled == 0
+
+
+def test_other_fields_become_infos(client):
+    with new_writer(client, FIELDS | {"value": rr.Field("float16")}) as writer:
+        writer.extend({"obs": [[[0], [1]]], "action": [[0, 0]], "reward": [[1, 0]], "value": [[7, 8]]})
+    (saved,) = save(client, "t", "saved-v0", like=Line())
+    assert_identical(saved.infos, {"value": np.array([7, 8], np.float16)})
+    assert saved.truncations.tolist() == [True]  # It was interrupted.
+
+
+def test_a_write_during_a_save_leaves_no_dataset(client, folder, monkeypatch):
+    writer = new_writer(client, FIELDS)
+    write_counting(writer, 4)
+    convert = _minari_save.to_episode
+    monkeypatch.setattr(_minari_save, "to_episode", lambda *given: write_counting(writer, 4) or convert(*given))
+    with pytest.raises(rr.FailedPrecondition, match="changed meanwhile"):
+        save(client, "t", "saved-v0", like=Line())
+    assert not (folder / "saved-v0").exists()
+
+
+def test_bad_saves_are_refused_and_harm_no_dataset(client, folder):
+    dataset = dataset_of(episode(2))
+    writer = new_writer(client, FIELDS)
+    with pytest.raises(rr.FailedPrecondition, match="no episode"):
+        save(client, "t", "saved-v0", like=dataset)
+    write_counting(writer, 4)
+    with pytest.raises(rr.InvalidArgument, match="expected the shapes"):
+        save(client, "t", "saved-v0", like=gym.make("CartPole-v1"))
+    with pytest.raises(rr.InvalidArgument, match="incomplete must be"):
+        save(client, "t", "saved-v0", like=dataset, incomplete="drop")
+    with pytest.raises(ValueError, match="csv"):
+        save(client, "t", "saved-v0", like=dataset, data_format="csv")
+    assert not (folder / "saved-v0").exists()
+    with pytest.raises(rr.InvalidArgument, match="already exists"):
+        save(client, "t", "source-v0", like=dataset)
+    assert observations(minari.load_dataset("source-v0")) == [[0, 1, 2]]
