@@ -1,8 +1,9 @@
 """Plays CartPole with the newest policy, and records every step with a priority. Prints each episode's return."""
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -46,7 +47,7 @@ def td_errors(rows: Rows, n_step: int, gamma: float) -> Any:
     return target - np.take_along_axis(rows.q, rows.action[..., None], axis=2)[:, :-n_step, 0]
 
 
-def play(client: rr.Client, seed: int, epsilon: float) -> Iterator[Rows]:
+def play(client: rr.Client, seed: int, epsilon: float, report: Callable[[float], None]) -> Iterator[Rows]:
     """The step after an episode's end only resets the environment, so it gives the final observation its row."""
     rng = np.random.default_rng(seed)
     env = gym.make_vec("CartPole-v1", num_envs=ENVS)
@@ -64,23 +65,32 @@ def play(client: rr.Client, seed: int, epsilon: float) -> Iterator[Rows]:
             obs, is_last, is_terminal = next_obs, terminated | truncated, terminated
             returns += reward
             for i in np.flatnonzero(is_last):
-                print(returns[i], flush=True)
+                report(float(returns[i]))
                 returns[i] = 0
 
 
-def act(client: rr.Client, writer: rr.Writer, seed: int, epsilon: float) -> None:
+def despite_loss(call: Callable[..., None], *arguments: Any, **options: Any) -> None:
+    """After a server's crash, one call raises `DataLoss` and stores nothing. Skipping it would leave a gap."""
+    while True:
+        with suppress(rr.DataLoss):
+            return call(*arguments, **options)
+
+
+def act(client: rr.Client, writer: rr.Writer, seed: int, epsilon: float, report: Callable[[float], None]) -> None:
+    """Plays for ever, and calls `report` with each episode's return."""
     policy = client.fetch("policy")
     n_step, gamma = int(policy["n_step"]), float(policy["gamma"])
     unroll: list[Rows] = []
-    for row in play(client, seed, epsilon):
+    for row in play(client, seed, epsilon, report):
         unroll.append(row)
         if len(unroll) == UNROLL + n_step:
             rows = Rows(*(np.stack(column, axis=1) for column in zip(*unroll, strict=True)))
             priority = np.abs(td_errors(rows, n_step, gamma)) + LEAST_PRIORITY
             rows = Rows(*(column[:, :UNROLL] for column in rows))
             steps = {"obs": rows.obs, "action": rows.action, "reward": rows.reward}
-            writer.extend(steps, is_last=rows.is_last, is_terminal=rows.is_terminal, priority={"per": priority})
-            writer.flush()  # Waits for the limiter. Without it the actor would run ahead, into the writer's buffer.
+            flags = {"is_last": rows.is_last, "is_terminal": rows.is_terminal}
+            despite_loss(writer.extend, steps, **flags, priority={"per": priority})
+            despite_loss(writer.flush)  # Waits for the limiter, or the actor would run ahead into the writer's buffer.
             del unroll[:UNROLL]
 
 
@@ -93,7 +103,7 @@ def main() -> None:
     with rr.connect(options.address) as client:
         writer = client.writer("replay", envs=ENVS)
         try:
-            act(client, writer, options.seed, options.epsilon)
+            act(client, writer, options.seed, options.epsilon, partial(print, flush=True))
         finally:
             with suppress(rr.Timeout):  # Once the learner has stopped, the limiter holds the last rows for ever.
                 writer.close(timeout=1)

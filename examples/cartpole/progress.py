@@ -27,6 +27,10 @@ class Progress:
         return time.monotonic() - self._start
 
     @property
+    def mean(self) -> float:
+        return self._means[-1] if self._means else math.nan
+
+    @property
     def solved(self) -> bool:
         return len(self._returns) >= WINDOW and self._means[-1] >= self._target
 

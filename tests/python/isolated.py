@@ -12,6 +12,7 @@ import pytest
 
 # With process ids of its own, so that nothing in it outlives the test.
 NAMESPACES = ["--net", "--pid", "--mount-proc", "--kill-child"]
+WITHOUT_NAME_SERVER = ["sh", "-c", 'mount --bind /dev/null /etc/resolv.conf && "$@"', "sh"]
 
 
 def _unshare():
@@ -27,7 +28,7 @@ def _unshare():
 def run_isolated(path, env=None):
     """Runs that module's `Isolated` class in a new namespace."""
     options = ["-o", "python_classes=Isolated", "-p", "no:cacheprovider", "--verbose", "--capture=no"]
-    command = [*_unshare(), sys.executable, "-m", "pytest", *options, f"{path}::Isolated"]
+    command = [*_unshare(), *WITHOUT_NAME_SERVER, sys.executable, "-m", "pytest", *options, f"{path}::Isolated"]
     result = subprocess.run(command, env=os.environ | (env or {}))
     assert result.returncode == 0, "a test failed in the namespace; see the output"
 

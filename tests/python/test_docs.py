@@ -25,8 +25,8 @@ RUN_ELSEWHERE = {
     *(("docs/cpp.md", language) for language in ("sh", "cmake", "cpp")),  # test_cmake_package.py, test_examples.py
     *((page, "sh") for page in ("README.md", "CONTRIBUTING.md", "docs/gpu.md", "docs/reliability.md")),  # Run tests.
     ("docs/install.md", "sh"),  # tests/install
-    ("docs/deploy.md", "sh"),  # tests/deploy
-    ("docs/integrations.md", "python"),  # tests/integrations
+    *((f"docs/{page}.md", "sh") for page in ("deploy", "clusters")),  # tests/deploy
+    *((f"docs/{page}.md", "python") for page in ("integrations", "clusters")),  # tests/integrations
 }
 ADDRESS = "127.0.0.1:7373"
 needs_grpcurl = pytest.mark.skipif(not shutil.which("grpcurl"), reason="needs grpcurl")
