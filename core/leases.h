@@ -90,7 +90,7 @@ class Leases {
   std::deque<uint64_t> former_order_;  // Oldest first.
   std::vector<uint64_t> owners_;       // By environment; 0 if free.
   std::vector<uint64_t> expected_;     // Likewise, or empty.
-  int ticks_ = 0;  // Since Expect().
+  int ticks_ = 0;                      // Since Expect().
   std::vector<bool> ever_leased_;
   int64_t never_leased_;
   int64_t leased_ = 0;

@@ -39,8 +39,9 @@ class Handle:
 
     def connect(self, **options: Any) -> Client:
         """A client of all the shards. The options are those of `replayring.connect`."""
-        credentials = {} if options.keys() & {"token", "token_file"} else {"token": self.token}
-        return connect(list(self.addresses), **credentials, **options)
+        if "token_file" not in options:
+            options.setdefault("token", self.token)
+        return connect(list(self.addresses), **options)
 
 
 class Shards:
