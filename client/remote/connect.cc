@@ -38,15 +38,19 @@ struct Probed {
   std::vector<uint64_t> runs;  // 0 for an address that is silent.
 };
 
-// `name` is the one that led to the addresses, if any did.
-absl::StatusOr<Probed> ProbeShards(const std::vector<std::string>& addresses, const std::string& name,
-                                   ClientOptions options, Wait& wait) {
-  if (addresses.size() > kMaxShards) return InvalidArgument("at most {} shards, got {}", kMaxShards, addresses.size());
+// `name` is the one that led to the addresses, if any did. Their certificates must have it.
+ClientOptions ReachedThrough(const std::string& name, ClientOptions options) {
   const bool tls = options.tls || options.tls_ca || options.tls_cert;
-  if (tls && !name.empty() && !options.tls_server_name) options.tls_server_name = name;
+  if (tls && !name.empty() && !name.starts_with('[') && !options.tls_server_name) options.tls_server_name = name;
+  return options;
+}
+
+absl::StatusOr<Probed> ProbeShards(const std::vector<std::string>& addresses, const std::string& name,
+                                   const ClientOptions& options, Wait& wait) {
+  if (addresses.size() > kMaxShards) return InvalidArgument("at most {} shards, got {}", kMaxShards, addresses.size());
   std::vector<std::shared_ptr<Channel>> channels;
   for (const std::string& address : addresses) {
-    RR_ASSIGN_OR_RETURN(channels.emplace_back(), Channel::Open(address, options));
+    RR_ASSIGN_OR_RETURN(channels.emplace_back(), Channel::Open(address, ReachedThrough(name, options)));
   }
   const auto transport = std::make_shared<ShardedTransport>(channels);
   RR_ASSIGN_OR_RETURN(std::vector<uint64_t> runs, transport->Probe(wait));
@@ -99,10 +103,11 @@ absl::StatusOr<Client> ConnectShards(const std::vector<std::string>& addresses, 
     while ((shards = ResolveShards(parsed)).empty()) {
       RR_RETURN_IF_ERROR(wait.Pause({fmt::format("the name {} is unknown", Quote(name)), /*server_lost=*/true}));
     }
-  }
-  if (shards.size() == 1) {
-    RR_ASSIGN_OR_RETURN(std::shared_ptr<Transport> server, OpenServer(shards[0], options, wait));
-    return Connection::MakeClient(std::move(server), options);
+    if (shards.size() == 1) {
+      RR_ASSIGN_OR_RETURN(std::shared_ptr<Transport> server,
+                          OpenServer(NameLoneShard(parsed), ReachedThrough(name, options), wait));
+      return Connection::MakeClient(std::move(server), options);
+    }
   }
   RR_ASSIGN_OR_RETURN(const Probed probed, ProbeShards(shards, name, options, wait));
   return JoinShards(probed, options);

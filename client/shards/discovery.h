@@ -12,4 +12,7 @@ namespace replayring {
 // name of its own goes by that, as a pod keeps its name but not its address. Empty if the name is unknown.
 std::vector<std::string> ResolveShards(const HostPort& address);
 
+// For a name with one address: that one's own name if it has any, because the given one may later lead to other shards.
+std::string NameLoneShard(const HostPort& address);
+
 }  // namespace replayring

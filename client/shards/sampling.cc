@@ -40,8 +40,9 @@ class ShardedDraw {
         RR_ASSIGN_OR_RETURN(std::optional<BatchData> batch, any().from_queue ? TakeFromQueue() : Split());
         if (batch) return *std::move(batch);
       }
-      const Obstacle obstacle{awaited != nullptr ? awaited->label() + ": " + masses_[awaited->index()].waiting
-                                                 : "other learners were quicker to every shard"};
+      Obstacle obstacle{awaited != nullptr ? awaited->label() + ": " + masses_[awaited->index()].waiting
+                                           : "other learners were quicker to every shard"};
+      if (any().from_queue) obstacle.reason += "; a queue's batch comes whole from one shard";
       RR_RETURN_IF_ERROR(late ? wait_.GiveUp(obstacle) : wait_.Tick(obstacle));
     }
   }
@@ -232,10 +233,11 @@ absl::StatusOr<BatchData> ReadFromShards(ShardSet& shards, const Query& query, i
     Query part = query;
     part.expected.clear();
     part.slices = NamedSlices{own.envs, own.starts};
-    return shard.transport().Draw(part, std::nullopt, own_wait,
-                                  [&](const auto& response, Payload first, MessageStream& rest) {
-                                    return batch.Receive(own.part, response, std::move(first), rest);
-                                  });
+    const auto receive = [&](const auto& response, Payload first, MessageStream& rest) {
+      return batch.Receive(own.part, response, std::move(first), rest);
+    };
+    return Within(fmt::format("counting from environment {}", shard.index() * envs_per_shard),
+                  shard.transport().Draw(part, std::nullopt, own_wait, receive));
   }));
   BatchData data = std::move(batch).Take();
   data.least_probability = 1;

@@ -99,6 +99,7 @@ absl::StatusOr<TableInfo> ShardedTransport::Info(std::string_view table, Wait& w
   RR_ASSIGN_OR_RETURN(const Infos infos, EachInfo(table, wait));
   TableInfo sum{infos.front().second.table};
   for (const auto& [shard, info] : infos) {
+    sum.table.capacity = std::min(sum.table.capacity, info.table.capacity);
     for (const auto count : {&TableInfo::steps, &TableInfo::appended, &TableInfo::sampled, &TableInfo::writers,
                              &TableInfo::dropped, &TableInfo::stale_updates}) {
       sum.*count += info.*count;
@@ -111,16 +112,18 @@ absl::StatusOr<TableInfo> ShardedTransport::Info(std::string_view table, Wait& w
 
 absl::StatusOr<BatchData> ShardedTransport::Sample(const Query& query, const Arrays& /*out*/, Wait& wait) {
   if (std::holds_alternative<DrawRequest>(query.slices)) return DrawFromShards(shards_, query, *pool_, wait);
-  RR_ASSIGN_OR_RETURN(const TableInfo info, Info(query.table, wait));
-  RR_RETURN_IF_ERROR(ResolveQuery(info.table, query).status());
-  return ReadFromShards(shards_, query, info.table.num_envs, *pool_, wait);
+  RR_ASSIGN_OR_RETURN(const Infos infos, EachInfo(query.table, wait));
+  const auto capacity = [](const auto& each) { return each.second.table.capacity; };
+  const Table& largest = std::ranges::max_element(infos, {}, capacity)->second.table;
+  RR_RETURN_IF_ERROR(ResolveQuery(largest, query).status());
+  return ReadFromShards(shards_, query, largest.num_envs, *pool_, wait);
 }
 
 // Shards that have missed versions are sent the arrays again, under the number that the others gave them.
 absl::StatusOr<int64_t> ShardedTransport::Publish(std::string_view name, const Arrays& arrays, Wait& wait) {
   RR_ASSIGN_OR_RETURN(const Arrays copy, CloneArrays(arrays, pool_->allocator()));
   std::vector<int64_t> versions(shards_.size());
-  int64_t newest = 0;
+  int64_t newest = NotePublished(name, 0) + 1;
   const auto publish = [&](Shard& shard, Wait& own) -> absl::Status {
     RR_ASSIGN_OR_RETURN(versions[shard.index()], shard.transport().PublishOwned(name, copy, newest, own));
     return absl::OkStatus();
@@ -132,7 +135,32 @@ absl::StatusOr<int64_t> ShardedTransport::Publish(std::string_view name, const A
   for (const absl::Status& status : results) {
     if (!absl::IsUnavailable(status)) RR_RETURN_IF_ERROR(status);
   }
+  NotePublished(name, newest);
   return newest;
+}
+
+int64_t ShardedTransport::NotePublished(std::string_view name, int64_t version) {
+  const MutexLock lock(mutex_);
+  int64_t& highest = published_[std::string(name)];
+  return highest = std::max(highest, version);
+}
+
+// The shard that gave `weights` may have been away, and have missed later ones.
+absl::StatusOr<WeightSet> ShardedTransport::NewestSince(std::string_view name, WeightSet weights, const Shard* source,
+                                                        Wait& wait) {
+  ShardSet::Shards others = shards_.all();
+  std::erase_if(others, [&](const Shard* shard) { return shard == source || shard->lost(); });
+  std::vector<WeightSet> each(shards_.size());
+  const auto fetch = [&](Shard& shard, Wait& own) -> absl::Status {
+    RR_ASSIGN_OR_RETURN(each[shard.index()], shard.transport().Fetch(name, weights.version, own));
+    return absl::OkStatus();
+  };
+  RR_ASSIGN_OR_RETURN(const auto results, shards_.Run(others, /*seconds=*/0, wait, fetch));
+  for (const absl::Status& status : results) {
+    if (!absl::IsDeadlineExceeded(status) && !absl::IsUnavailable(status)) RR_RETURN_IF_ERROR(status);
+  }
+  each[source->index()] = std::move(weights);
+  return std::move(*std::ranges::max_element(each, {}, &WeightSet::version));
 }
 
 // A client stays with one shard while that has news for it. Any that was away may lack the newest version, so it is
@@ -147,8 +175,9 @@ absl::StatusOr<WeightSet> ShardedTransport::Fetch(std::string_view name, int64_t
   for (size_t asked = 1;; ++asked) {
     RR_ASSIGN_OR_RETURN(const ShardSet::Shards live, shards_.Live(wait));
     const double seconds = std::min(kSecondsOnEach, wait.remaining_seconds());
-    RR_ASSIGN_OR_RETURN(const auto results, shards_.Run({live[fetch_from_ % live.size()]}, seconds, wait, fetch));
-    if (results[0].ok()) return weights;
+    Shard* const source = live[fetch_from_ % live.size()];
+    RR_ASSIGN_OR_RETURN(const auto results, shards_.Run({source}, seconds, wait, fetch));
+    if (results[0].ok()) return NewestSince(name, std::move(weights), source, wait);
     const bool last = wait.remaining_seconds() == 0 && asked >= live.size();
     if (last || !(absl::IsDeadlineExceeded(results[0]) || absl::IsUnavailable(results[0]))) return results[0];
     ++fetch_from_;

@@ -46,11 +46,15 @@ class ShardedTransport final : public Transport {
                                                                Wait& wait);
   // The fields in the table's dtypes, so that no shard can refuse a value after another has applied its part.
   absl::StatusOr<Arrays> ConvertFields(const SliceUpdate& update, Wait& wait);
+  // Returns the highest version that this client has published.
+  int64_t NotePublished(std::string_view name, int64_t version);
+  absl::StatusOr<WeightSet> NewestSince(std::string_view name, WeightSet weights, const Shard* source, Wait& wait);
 
   const std::shared_ptr<BufferPool> pool_ = BufferPool::Create();
   std::atomic<size_t> fetch_from_ = RandomId() % kMaxShards;
   Mutex mutex_;
   std::map<std::string, int64_t, std::less<>> undelivered_ ABSL_GUARDED_BY(mutex_);  // Ids, by table.
+  std::map<std::string, int64_t> published_ ABSL_GUARDED_BY(mutex_);
   ShardSet shards_;
 };
 

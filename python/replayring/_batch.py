@@ -178,7 +178,19 @@ class Transitions(_Drawn):
     as float32. The target of a value is `t["reward"] + t.discount * value(t.next["obs"])`.
     """
 
-    __slots__ = ()
+    __slots__ = ("_reward_field",)
+
+    def __init__(self, core: Any, view: View = plain_view, *, reward_field: str = "reward") -> None:
+        super().__init__(core, view)
+        self._reward_field = reward_field
+
+    def _viewed(self, view: View) -> Self:
+        return type(self)(self._batch, view, reward_field=self._reward_field)
+
+    @property
+    def reward_field(self) -> str:
+        """The name of the field that was summed."""
+        return self._reward_field
 
     @property
     def next(self) -> Rows:

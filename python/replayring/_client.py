@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, Literal, NoReturn, Self
 
 from replayring import _core, _ids
@@ -246,7 +247,8 @@ class Client:
         of `sample`.
         """
         arguments = _transition_arguments(batch_size, n_step, gamma, reward, sampler, fields, stack, seed)
-        return Transitions(self._client.sample_transitions(as_text("table", table), arguments, as_timeout(timeout)))
+        core = self._client.sample_transitions(as_text("table", table), arguments, as_timeout(timeout))
+        return Transitions(core, reward_field=reward)
 
     def stream_transitions(
         self,
@@ -268,7 +270,7 @@ class Client:
         core = self._client.stream_transitions(
             as_text("table", table), arguments, as_optional_int("prefetch", prefetch), as_timeout(timeout)
         )
-        return Stream(core, Transitions, self)
+        return Stream(core, partial(Transitions, reward_field=reward), self)
 
     def update_priorities(
         self, table: str, ids: Any, priorities: Any, *, sampler: str | None = None, timeout: TimeoutArgument = DEFAULT

@@ -1,6 +1,7 @@
 """Batches drawn ahead of use."""
 
-from typing import Generic, Self, TypeVar
+from collections.abc import Callable
+from typing import Any, Generic, Self, TypeVar
 
 from replayring import _core
 from replayring._arguments import DEFAULT, TimeoutArgument, as_timeout
@@ -15,9 +16,11 @@ class Stream(Generic[Item]):
     It survives errors and Ctrl-C, and skips no batch because of them. It ends when it is closed.
     """
 
-    def __init__(self, core: _core.BatchStream | _core.TransitionStream, item: type[Item], client: object) -> None:
+    def __init__(
+        self, core: _core.BatchStream | _core.TransitionStream, item: Callable[[Any], Item], client: object
+    ) -> None:
         self._stream = core
-        self._item: type[Item] = item
+        self._item: Callable[[Any], Item] = item
         self._client = client  # A local client keeps its server alive.
 
     def next(self, *, timeout: TimeoutArgument = DEFAULT) -> Item:

@@ -13,6 +13,7 @@ import replayring as rr
 from replayring.integrations import _minari_save
 from replayring.integrations.gymnasium import Recorder, fields_for
 from replayring.integrations.minari import load, save, table_for
+from shards import join
 from tables import new_writer
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(is set to None|env_spec is None)")
@@ -262,3 +263,48 @@ def test_bad_saves_are_refused_and_harm_no_dataset(client, folder):
     with pytest.raises(rr.InvalidArgument, match="already exists"):
         save(client, "t", "source-v0", like=dataset)
     assert observations(minari.load_dataset("source-v0")) == [[0, 1, 2]]
+
+
+class TestOnShards:
+    @pytest.fixture
+    def source(self):
+        return dataset_of(*(episode(9, first=100 * i) for i in range(6)))
+
+    @pytest.fixture
+    def sharded(self, start, cleanup, source):
+        def sharded(*capacities, **options):
+            self.servers = [start(table_for(source, "t", capacity=capacity, **options)) for capacity in capacities]
+            return join(cleanup, self.servers)
+
+        return sharded
+
+    def test_save_finds_rings_of_any_size_and_draws_nothing(self, sharded, source):
+        client = sharded(7, 100, min_steps=1)
+        with self.servers[1].client() as own:
+            load(own, "t", source)
+        assert_identical(contents(save(client, "t", "copy-v0", like=source)), contents(source))
+        assert client.info("t").sampled == 0
+
+    def test_load_overwrites_nothing_on_a_smaller_shard(self, sharded, source):
+        client = sharded(100, 50)
+        with pytest.raises(rr.FailedPrecondition, match="5 of 6 episodes fit"):
+            load(client, "t", source, envs=[1])
+        assert client.info("t").appended == 0
+
+    def test_save_needs_every_shard(self, sharded, source, cleanup):
+        client = sharded(100, 100)
+        for env in (0, 1):
+            load(client, "t", source, envs=[env])
+        impatient = join(cleanup, self.servers, timeout=0.2)
+        self.servers[1].stop()
+        with pytest.raises(rr.Unavailable, match="shard 1"):
+            save(impatient, "t", "copy-v0", like=source)
+
+    def test_save_gives_up_on_steps_that_it_cannot_find(self, sharded, source):
+        client = sharded(1000, 1000, min_steps=100)
+        load(client, "t", source, envs=[1])
+        client.clear("t")
+        for env in (0, 0, 1):
+            load(client, "t", source, envs=[env])
+        with pytest.raises(rr.FailedPrecondition, match="cannot be found"):
+            save(client, "t", "copy-v0", like=source)

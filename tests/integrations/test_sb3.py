@@ -1,5 +1,6 @@
 """The Stable-Baselines3 buffer, mostly against SB3's own when both are given the same steps."""
 
+import gc
 from functools import partial
 
 import gymnasium as gym
@@ -179,7 +180,7 @@ def test_a_loaded_model_carries_on_with_the_stored_steps(new_model, client, tmp_
     model.save(tmp_path / "model.zip")
     loaded = DQN.load(tmp_path / "model.zip", env=noise())
     loaded.set_random_seed(100)  # With the saved one, it would take the same steps again.
-    with pytest.raises(rr.FailedPrecondition, match="environments"):
+    with pytest.raises(rr.FailedPrecondition, match=r"environments.*replay_buffer\.close"):
         loaded.learn(12)
     model.replay_buffer.close()
     assert len(distinct(loaded.replay_buffer.sample(MANY))[1]) == 60
@@ -277,3 +278,27 @@ def test_an_unsuitable_table_is_refused(new_model, client, options, message):
     client.create_table(rr.Table("t", **{"fields": fields, "num_envs": 3, "capacity": 100} | options))
     with pytest.raises(rr.FailedPrecondition, match=message):
         new_model(noise()).learn(12)
+
+
+def test_a_deleted_model_gives_its_environments_to_the_next(server, tmp_path):
+    buffer = {"replay_buffer_class": ReplayBuffer, "replay_buffer_kwargs": {"server": server.address, "table": "t"}}
+    model = DQN("MlpPolicy", noise(), learning_starts=10_000, **buffer).learn(30)
+    model.save(tmp_path / "model.zip")
+    loaded = DQN.load(tmp_path / "model.zip", env=noise())
+    gc.disable()
+    try:
+        del model
+        loaded.learn(36).replay_buffer.close()
+    finally:
+        gc.enable()
+    assert loaded.replay_buffer.size() == 12
+
+
+def test_a_model_does_not_wait_for_itself_after_another_client_clears(new_model, client):
+    model = new_model(noise(count=1), train_freq=1).learn(20)
+    model.replay_buffer.sample(1)
+    client.clear("t")
+    with pytest.raises(rr.FailedPrecondition, match="empty"):
+        model.replay_buffer.sample(1)
+    model.learn(1, reset_num_timesteps=False)
+    assert len(distinct(model.replay_buffer.sample(MANY))[1]) == 1

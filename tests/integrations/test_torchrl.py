@@ -216,3 +216,23 @@ def test_what_would_train_wrongly_is_refused(client):
     ]:
         with pytest.raises(rr.InvalidArgument, match=message):
             call()
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_the_reward_is_the_field_that_was_summed(client, streamed):
+    with new_writer(client, FIELDS | {"shaped": rr.Field("float32")}) as writer:
+        writer.extend({"obs": np.zeros((1, 4, 1)), "action": [[0] * 4], "reward": [[1] * 4], "shaped": [[10] * 4]})
+        writer.flush()
+        options = {"batch_size": 1, "n_step": 3, "gamma": 0.5, "reward": "shaped"}
+        t = next(client.stream_transitions("t", **options)) if streamed else client.sample_transitions("t", **options)
+    with pytest.raises(rr.InvalidArgument, match='summed "shaped"'):
+        from_transitions(t, gamma=0.5)
+    data = from_transitions(t, gamma=0.5, names={"shaped": "reward", "reward": "raw"})
+    assert data["next", "reward"].tolist() == [[17.5]]
+
+
+def test_a_reward_that_is_a_column_stays_one(client):
+    with new_writer(client, FIELDS | {"reward": rr.Field("float32", 1)}) as writer:
+        writer.extend({"obs": np.zeros((1, 4, 1)), "action": [[0] * 4], "reward": np.ones((1, 4, 1))})
+    assert from_slices(client.sample("t", batch_size=5, length=3))["next", "reward"].shape == (5, 2, 1)
+    assert from_transitions(client.sample_transitions("t", batch_size=5), gamma=0.99)["next", "reward"].shape == (5, 1)

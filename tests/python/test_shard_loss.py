@@ -121,6 +121,18 @@ def test_a_shard_that_was_away_catches_up_with_the_weights(fleet, cleanup):
     assert join(cleanup, [back]).fetch("policy").version == 3
 
 
+def test_versions_never_go_back_to_those_of_a_shard_that_was_away(fleet, cleanup):
+    fleet.client.publish("policy", {"w": [1]})
+    fleet.client.checkpoint()
+    fleet.servers[1].kill()
+    assert [fleet.client.publish("policy", {"w": [w]}) for w in (2, 3)] == [2, 3]
+    fleet.start(1)
+    wait_until(lambda: chances(fleet.client) == ALL)
+    assert {join(cleanup, fleet.servers).fetch("policy").version for _ in range(20)} == {3}
+    fleet.servers[0].kill()
+    assert fleet.client.publish("policy", {"w": [4]}) == 4
+
+
 def test_a_client_connects_while_a_shard_is_away(fleet, cleanup):
     fleet.servers[0].kill()
     client = join(cleanup, fleet.servers)

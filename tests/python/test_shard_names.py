@@ -63,6 +63,15 @@ class Isolated:
             start(table(), address="127.0.0.4:7373", checkpoint_dir=tmp_path / "saved")
             wait_until(lambda: chances(client) == {0: 0.5, 1: 0.5})
 
+    def test_a_list_stays_with_the_only_pod_that_had_an_address(self, hosts, start, tmp_path):
+        authority = Authority(tmp_path, "ca")
+        hosts("127.0.0.3 pod-1 replay")
+        start(address="127.0.0.3:7373", **authority.issue("shard", "DNS:replay"))
+        with rr.connect(["replay:7373"], tls_ca=authority.path, timeout=PATIENCE) as client:
+            assert client.shards == ["pod-1:7373"]
+        with rr.connect(["127.0.0.3:7373"], tls_ca=authority.path, tls_server_name="replay") as client:
+            assert client.shards == ["127.0.0.3:7373"]
+
     def test_a_list_waits_for_its_name_and_counts_silent_addresses(self, hosts, start):
         start(address="127.0.0.2:7373")
         waiting = blocked(rr.connect, ["replay:7373"])

@@ -311,3 +311,13 @@ def test_bad_lists_of_addresses_are_refused(servers):
 def test_a_list_of_one_is_a_plain_server(servers):
     with rr.connect([servers[0].address]) as client:
         assert (client.transport, client.shards) == ("shm", [servers[0].address])
+
+
+def test_info_has_the_least_capacity_and_a_read_may_use_the_largest(client, each):
+    for shard, capacity in zip(each, [20, 10, 100], strict=True):
+        shard.create_table(table(capacity=capacity))
+    fill(client, 2, range(50))
+    assert client.info("t").table.capacity == 10
+    assert client.read("t", envs=[2], starts=[0], length=30)["x"].tolist() == [list(range(30))]
+    with pytest.raises(rr.NotFound, match="counting from environment 2"):
+        client.read("t", envs=[2], starts=[50])

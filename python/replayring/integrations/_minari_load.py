@@ -13,7 +13,7 @@ from replayring._client import Client
 from replayring._errors import FailedPrecondition, InvalidArgument
 from replayring._table import Field, Table
 from replayring._tree import flatten
-from replayring.integrations._extents import find_extents
+from replayring.integrations._extents import find_extents, whole_info
 from replayring.integrations._minari_rows import to_rows
 from replayring.integrations._spaces import Rows
 
@@ -58,10 +58,11 @@ def load(
         warnings.warn("a table doesn't keep the options with which episodes were reset", stacklevel=2)
     lengths = [int(entry["total_steps"]) + 1 for entry in metadata]
     with client.writer(table, envs=envs) as writer:
-        info = client.info(table)
+        info = whole_info(client, table)
         fields = dict(flatten(info.table.fields))
         held = find_extents(client, info)
-        places = _place(table, lengths, {env: info.table.capacity - len(held.get(env, ())) for env in writer.envs})
+        room = {env: max(info.table.capacity - len(held.get(env, ())), 0) for env in writer.envs}
+        places = _place(table, lengths, room)
         with tqdm(total=sum(lengths) - len(lengths), desc=dataset.id, unit="step", disable=not progress) as bar:
             for env, (label, rows, terminal) in zip(places, _episodes(dataset, metadata, drop), strict=True):
                 _check_fit(f'{label} and table "{table}"', rows, fields, allow_rounding)

@@ -19,7 +19,7 @@ from replayring._client import Client
 from replayring._errors import FailedPrecondition, InvalidArgument
 from replayring._table import Table
 from replayring._tree import flatten
-from replayring.integrations._extents import check_unchanged, find_extents
+from replayring.integrations._extents import check_unchanged, find_extents, whole_info
 from replayring.integrations._minari_rows import to_episode
 from replayring.integrations._spaces import Layout, to_host
 
@@ -66,7 +66,7 @@ def save(
     path = get_dataset_path(dataset_id)
     if path.exists():
         raise InvalidArgument(f'the dataset "{dataset_id}" already exists, in {path}; use another name or version')
-    info = client.info(table)
+    info = whole_info(client, table)
     _check_fields(info.table, like)
     found = [span for env, steps in find_extents(client, info).items() for span in _scan(client, table, env, steps)]
     spans = _choose(table, found, incomplete)

@@ -1,6 +1,7 @@
 """One model's connection to its table."""
 
-from contextlib import ExitStack
+import gc
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from gymnasium.vector import AutoresetMode
 
 from replayring._batch import Transitions
 from replayring._client import Client
-from replayring._errors import FailedPrecondition
+from replayring._errors import FailedPrecondition, Timeout, Unavailable
 from replayring._samplers import Queue
 from replayring._table import Table
 from replayring._tree import flatten
@@ -35,22 +36,34 @@ class Link:
     def add(self, obs: Rows, action: Rows, reward: Any, next_obs: Rows, ended: Mask, limited: Mask) -> None:
         if self._pairs is None:
             _check_never_waits(self._table)
-            self._pairs = _Pairs(self._client.writer(self._table.name, envs=self._count))
+            self._pairs = _Pairs(self._lease())
             self._closing.callback(self._pairs.close)
         self._pairs.add(obs, action, reward, next_obs, ended, limited)
 
+    def _lease(self) -> Writer:
+        with suppress(FailedPrecondition):
+            return self._client.writer(self._table.name, envs=self._count)
+        gc.collect()  # A deleted model is in a cycle of references, and keeps its environments until then.
+        try:
+            return self._client.writer(self._table.name, envs=self._count)
+        except FailedPrecondition as error:
+            raise FailedPrecondition(f"{error}; if another model has them, call its replay_buffer.close()") from None
+
     def sample(self, batch_size: int, gamma: float, seed: int) -> Transitions:
         name = self._table.name
+        options: dict[str, Any] = {"batch_size": batch_size, "n_step": self._n_steps, "gamma": gamma, "seed": seed}
         if self._pairs is not None and self._pairs.added:
-            # After so few steps no transition need be whole, and this thread is the one that adds.
-            self._pairs.flush(truncate=self._pairs.added <= self._n_steps)
-        else:
-            info = self._client.info(name)
-            if info.steps == 0 and info.writers <= (self._pairs is not None):
-                raise FailedPrecondition(f'table "{name}" is empty, and has no other writer: add steps before sampling')
-        return self._client.sample_transitions(
-            name, batch_size=batch_size, n_step=self._n_steps, gamma=gamma, seed=seed
-        )
+            # This thread is the one that adds, so it must not wait for a transition. None need be whole after so few
+            # steps, or after another client has cleared the table; truncating the episodes makes them so.
+            for truncate in (self._pairs.added <= self._n_steps, True):
+                self._pairs.flush(truncate=truncate)
+                with suppress(Timeout, Unavailable):
+                    return self._client.sample_transitions(name, **options, timeout=0)
+        info = self._client.info(name)
+        final_rows = self._count if self._pairs is not None and self._pairs.added else 0
+        if info.steps <= final_rows and info.writers <= (self._pairs is not None):
+            raise FailedPrecondition(f'table "{name}" is empty, and has no other writer: add steps before sampling')
+        return self._client.sample_transitions(name, **options)
 
     def clear(self) -> None:
         if self._pairs is not None:

@@ -40,7 +40,11 @@ def from_transitions(
         raise InvalidArgument(f"expected Transitions, got {type(transitions).__name__}; for a Batch, use from_slices")
     t = transitions.torch()
     fields = _renamed(t, names)
-    reward = fields.pop("reward").float().unsqueeze(-1)
+    if (names or {}).get(summed := t.reward_field, summed) != "reward":
+        raise InvalidArgument(
+            f'the draw summed "{summed}"; use names= to give that field, and no other, the key "reward"'
+        )
+    reward = _as_column(fields.pop("reward"), batch_dims=1)
     terminated = (t.discount == 0).unsqueeze(-1)
     outcome = {"reward": reward, "terminated": terminated, "done": terminated.clone()}
     following = _states(_rename(t.next, names))
@@ -67,7 +71,7 @@ def from_slices(batch: Batch, *, beta: float = 0.4, names: Mapping[str, str] | N
     fields |= _zeroed({name: fields[name] for name in _OF_ACTING if name in fields}, ~acted)
     done = (batch.is_last[:, 1:] | ~acted).unsqueeze(-1)
     terminated = (batch.is_terminal[:, 1:] | ~acted).unsqueeze(-1)
-    reward = fields.pop("reward").float().unsqueeze(-1)
+    reward = _as_column(fields.pop("reward"), batch_dims=2)
     outcome = {"reward": reward, "done": done, "terminated": terminated, "truncated": done & ~terminated}
     extras = {
         "is_init": batch.is_first[:, :-1, None],
@@ -95,6 +99,10 @@ def _renamed(fields: Mapping[str, Any], names: Mapping[str, str] | None) -> dict
     if not isinstance(renamed.get("reward"), torch.Tensor):
         raise InvalidArgument(f'none of the fields {list(fields)} is the reward; use names={{FIELD: "reward"}}')
     return renamed
+
+
+def _as_column(reward: torch.Tensor, batch_dims: int) -> torch.Tensor:
+    return reward.float().unsqueeze(-1) if reward.ndim == batch_dims else reward.float()
 
 
 def _states(fields: dict[str, Any]) -> dict[str, Any]:
