@@ -6,11 +6,9 @@ FROM ${BASE} AS tools
 COPY packaging/debian-packages.txt packaging/nvcc.txt /tmp/
 RUN apt-get update \
  && DEBIAN_FRONTEND=noninteractive xargs apt-get install --yes --no-install-recommends </tmp/debian-packages.txt
-# CMake looks for a libcudart.so, though nothing links it.
 RUN python3 -m venv /opt/venv \
  && /opt/venv/bin/pip install --no-cache-dir --requirement /tmp/nvcc.txt \
- && ln -s /opt/venv/lib/python3*/site-packages/nvidia/cu13 /usr/local/cuda \
- && ln -s libcudart.so.13 /usr/local/cuda/lib/libcudart.so
+ && ln -s /opt/venv/lib/python3*/site-packages/nvidia/cu13 /usr/local/cuda
 # A compiler takes up to 2 GB of memory.
 ARG JOBS=2
 ENV CMAKE_BUILD_PARALLEL_LEVEL=${JOBS}

@@ -18,7 +18,6 @@ export CCACHE_DIR=$cache/ccache CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
 "$python" -c 'import sys, tomllib; print(*tomllib.load(sys.stdin.buffer)["build-system"]["requires"], sep="\n")' \
   <pyproject.toml | xargs -d '\n' pip install --quiet 'auditwheel==6.*' patchelf -r packaging/nvcc.txt
 cuda=$(echo "$venv"/lib/python3*/site-packages/nvidia/cu13)
-ln -sf libcudart.so.13 "$cuda/lib/libcudart.so" # CMake looks for it, though nothing links it.
 
 build=build/wheel-$tag
 rm -rf "$build/unbundled"
