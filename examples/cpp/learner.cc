@@ -40,9 +40,9 @@ torch::Tensor Loss(const rr::TensorBatch& batch, nn::Sequential& online, nn::Seq
     const torch::Tensor span = acted.sum(1);
     const torch::Tensor next = obs.index({rows, span});
     const torch::Tensor value = target->forward(next).index({rows, online->forward(next).argmax(1)});
-    const torch::Tensor rewards = batch.at("reward").narrow(1, 0, kSteps).where(acted, 0);
+    const torch::Tensor rewards = batch.at("reward").narrow(1, 0, kSteps).masked_fill(~acted, 0);
     goal = (rewards * torch::pow(kGamma, torch::arange(kSteps))).sum(1) +
-           (torch::pow(kGamma, span) * value).where(~batch.is_terminal().index({rows, span}), 0);
+           (torch::pow(kGamma, span) * value).masked_fill(batch.is_terminal().index({rows, span}), 0);
   }
   const torch::Tensor chosen = online->forward(obs.select(1, 0)).gather(1, batch.at("action").narrow(1, 0, 1));
   // A slice that starts on a final observation has no action to learn about.
