@@ -122,7 +122,8 @@ class Isolated:
 
     def test_the_documented_overlay_sets_the_image_the_count_and_the_tokens(self, tmp_path):
         shutil.copytree(BASE, tmp_path / "deploy/kubernetes")
-        sample = samples("docs/clusters.md", "sh", {"kubectl apply": f"kubectl apply {' '.join(STRICTLY)}"})[0]
+        changes = {"kubectl apply": f"kubectl apply {' '.join(STRICTLY)}"}
+        (sample,) = [text for text in samples("docs/clusters.md", "sh", changes) if "kubectl" in text]
         subprocess.run(["bash", "-e", "-c", sample], cwd=tmp_path, check=True)
         assert {pod["spec"]["containers"][0]["image"] for pod in pods(4)} == {"registry.example.com/replayring:v1"}
         (secret,) = items("secrets")
