@@ -28,7 +28,8 @@ def test_the_package_is_the_installed_one_and_has_its_types():
 
 
 def test_numpy_is_the_only_requirement():
-    assert [re.match(r"\w+", name)[0] for name in metadata.requires("replayring")] == ["numpy"]
+    required = [line for line in metadata.requires("replayring") if "extra ==" not in line]
+    assert [re.match(r"\w+", line)[0] for line in required] == ["numpy"]
 
 
 def test_the_versions_agree():
