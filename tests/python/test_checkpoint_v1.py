@@ -5,7 +5,6 @@ import struct
 from dataclasses import replace
 from pathlib import Path
 
-import grpc
 import numpy as np
 import pytest
 
@@ -103,6 +102,7 @@ def test_its_weights(folder):
 
 def test_its_writer(folder, serve):
     """Only the wire protocol names a writer by its id. These are a CloseWriterRequest and the answer's Restored."""
+    grpc = pytest.importorskip("grpc")
     request = b"\x0a\x06replay\x11" + struct.pack("<Q", WRITER_ID)
     restored = b"\x08\x08\x11" + struct.pack("<Q", RUN_ID)  # Eight steps.
     with grpc.insecure_channel(serve("--checkpoint-dir", folder).address, [("grpc.enable_http_proxy", 0)]) as channel:

@@ -2,6 +2,8 @@
 
 import pytest
 
+from samples import ROOT
+
 ROUND_TRIP = """
 import replayring as rr
 from tables import new_writer, rows, write
@@ -72,3 +74,16 @@ except rr.FailedPrecondition as error:
     print("ml_dtypes" in str(error))
 """
     assert python(block + ROUND_TRIP + use).finish() == ["[[1, 2]]", "False", "True"]
+
+
+def test_the_conformance_tests_load_with_only_what_the_gpu_script_asks_for(python):
+    missing = ["google", "grpc", "gymnasium", "hypothesis", "jax", "ml_dtypes", "prometheus_client", "yaml"]
+    script = f"""
+import os, sys, pytest
+sys.modules.update(dict.fromkeys({missing}))
+os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+os.chdir({str(ROOT)!r})
+print(int(pytest.main(["--collect-only", "--conformance", "-qq", "-p", "no:cacheprovider"])))
+"""
+    output = python(script).finish()
+    assert output[-1] == "0", "\n".join(output)
