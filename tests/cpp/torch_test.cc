@@ -35,7 +35,7 @@ at::Tensor RandomTensor(DType dtype, const Shape& shape, Layout layout) {
   for (const int64_t axis : order) sizes.push_back(shape[axis] * step);
   sizes.back() *= DTypeSize(dtype);
   at::Tensor tensor = at::randint(dtype == DType::kBool ? 2 : 256, sizes, at::kByte).view(ScalarTypeOf(dtype));
-  for (int64_t axis = 0; axis < tensor.dim(); ++axis) tensor = tensor.slice(axis, step - 1, std::nullopt, step);
+  for (int64_t axis = 0; axis < tensor.dim(); ++axis) tensor = tensor.slice(axis, step - 1, {}, step);
   return tensor.permute(order);
 }
 
