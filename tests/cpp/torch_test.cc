@@ -2,6 +2,7 @@
 #include "replayring/torch.h"
 
 #include <ATen/ATen.h>
+#include <torch/version.h>
 
 #include "core/copy.h"
 #include "core/schema.h"
@@ -11,6 +12,10 @@ namespace replayring::test {
 namespace {
 
 RR_ON_EACH_TRANSPORT(TorchTest);
+
+constexpr bool kHasWideUnsigned = TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR >= 203;
+
+bool InLibtorch(DType dtype) { return kHasWideUnsigned || dtype < DType::kUInt16 || dtype > DType::kUInt64; }
 
 at::ScalarType ScalarTypeOf(DType dtype) { return ToTensor(Array(nullptr, dtype, {0})).scalar_type(); }
 
@@ -44,6 +49,7 @@ TEST_P(TorchTest, GathersAgreeWithIndexingForEveryDtypeStrideAndWrap) {
   at::manual_seed(1);
   Table table{"t", {}, kEnvs, kCapacity};
   for (int dtype = 0; dtype < kNumDTypes; ++dtype) {
+    if (!InLibtorch(static_cast<DType>(dtype))) continue;
     for (const Shape& shape : {Shape{}, Shape{3}, Shape{5, 2}}) {
       table.fields.push_back({"f" + std::to_string(table.fields.size()), static_cast<DType>(dtype), shape});
     }
@@ -105,6 +111,7 @@ TEST(TorchConvertTest, EveryAllowedConversionAgreesWithLibtorch) {
     const auto to = static_cast<DType>(pair % kNumDTypes);
     if (!CanConvert(from, to)) continue;
     ++allowed;
+    if (!InLibtorch(from) || !InLibtorch(to)) continue;
     // Floats that are exact in float32, through which libtorch narrows a double. Integers that fit every type.
     const at::Tensor values = from >= DType::kFloat16 ? at::randn({37, 5}) * at::logspace(-8, 6, 5)
                                                       : at::randint(from == DType::kBool ? 2 : 128, {37, 5});
