@@ -318,6 +318,8 @@ def test_every_method_refuses_bytes_that_are_no_message(pb, stub, channel):
 
 
 def grpcurl(server, *arguments, request=None):
+    if not shutil.which("grpcurl"):
+        pytest.skip("needs grpcurl")
     data = [] if request is None else ["-d", json.dumps(request)]
     result = run("grpcurl", "-plaintext", *data, server.address, *arguments)
     assert result.returncode == 0, result.stderr
