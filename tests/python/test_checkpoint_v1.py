@@ -73,7 +73,7 @@ def test_its_priorities_and_queue(folder):
         assert drain(client, "fifo", "replay")["x"].tolist() == [[30, 31], [14, 15], [31, 32], [15, 16], [16, 17]]
 
 
-def test_its_dtypes(folder):
+def test_its_dtypes_up_to_bfloat16(folder):
     expected = {"bool": [True, False]} | {dtype: [-1.5, 2] for dtype in DTYPES if "float" in dtype}
     expected |= {dtype: [np.iinfo(dtype).min + 1, np.iinfo(dtype).max] for dtype in DTYPES if "int" in dtype}
     with running(folder) as client:
