@@ -12,4 +12,5 @@ def _view(array, bfloat16):
 
 def install(assign=setattr):
     """From now on, a batch's array is handed to a stream when it is first looked up, and copied to the host there."""
-    assign(_batch._Drawn.__init__, "__defaults__", (_view,))
+    for kind in _batch._Drawn.__subclasses__():
+        assign(kind.__init__, "__defaults__", (_view,))
