@@ -50,8 +50,11 @@ def ray_cluster(*nodes):
 
 def ray_logs():
     """All that Ray's processes have logged."""
-    files = Path(os.environ["RAY_TMPDIR"], "ray/session_latest/logs").rglob("*")
-    return "".join(file.read_text(errors="replace") for file in files if file.is_file())
+    texts = []
+    for file in Path(os.environ["RAY_TMPDIR"], "ray/session_latest/logs").rglob("*"):
+        with contextlib.suppress(FileNotFoundError, IsADirectoryError):  # Ray renames files as it rotates them.
+            texts.append(file.read_text(errors="replace"))
+    return "".join(texts)
 
 
 def inside(actor, function):
