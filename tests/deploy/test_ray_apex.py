@@ -12,7 +12,7 @@ import sys
 import pytest
 
 import replayring as rr
-from ray_cluster import crash, inside, ray_cluster, ray_logs, run_with_ray
+from ray_cluster import crash, inside, ray_cluster, run_with_ray
 from samples import ROOT, samples
 from waiting import PATIENCE
 
@@ -111,14 +111,14 @@ class Isolated:
             f"Longest round of updates: {run.longest_round:.2f} s",
         )
 
-    def test_learning_goes_on_without_a_node_and_its_shard_comes_back_with_it(self, cluster, run):
+    def test_learning_goes_on_without_a_node_and_its_shard_comes_back_with_it(self, cluster, run, capfd):
         host = run.shards.handle.addresses[VICTIM].split(":")[0]
         (node,) = [node for node in cluster.worker_nodes if node.node_ip_address == host]
         before = run.victim_info()
         cluster.remove_node(node, allow_graceful=False)
         killed = run.until(lambda: not run.victim_serves())
         solved = run.until(lambda: run.progress.solved)
-        run.until(lambda: "replayring.Unavailable" in ray_logs())  # The shard's actor has given up on it.
+        run.until(lambda: "replayring.Unavailable" in "".join(capfd.readouterr()))  # Its writer has given up.
         assert not run.victim_serves()
         cluster.add_node(node_ip_address=host)
         run.until(run.victim_serves)
