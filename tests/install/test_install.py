@@ -55,6 +55,14 @@ def test_the_wheel_is_under_50_mb():
 
 
 @needs_wheel
+@pytest.mark.parametrize("library", ["grpc", "protobuf", "absl", "ssl", "tbb", "cli11", "nanobind"])
+def test_the_wheel_has_the_licences_of_what_it_bundles(library):
+    texts = [f.read_text() for f in metadata.files("replayring") if f.parent.name == "licenses" and library in f.name]
+    assert texts
+    assert all("Copyright" in text for text in texts)
+
+
+@needs_wheel
 @pytest.mark.parametrize("binary", [MODULE, PACKAGE / "bin/replayring"], ids=["module", "executable"])
 def test_only_the_language_runtimes_and_zlib_come_from_the_system(binary):
     libraries = re.findall(r"(\S+)\.so\S* => (\S+)", output("ldd", binary))
