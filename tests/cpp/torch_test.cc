@@ -8,6 +8,11 @@
 #include "core/schema.h"
 #include "tests/cpp/transports.h"
 
+// libtorch's OpenMP runtime loses memory when it maps the cores of some processors. This names that runtime's own
+// allocator and not the library, which would also hide the leaks of code that runs on its threads.
+// NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming)
+extern "C" [[gnu::visibility("default")]] const char* __lsan_default_suppressions() { return "leak:__kmp_allocate"; }
+
 namespace replayring::test {
 namespace {
 
