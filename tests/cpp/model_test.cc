@@ -135,16 +135,23 @@ class Scenario {
 
   void CheckSlice(const Batch& batch, int64_t b, Model::Start start, bool pad) const {
     const std::vector<Model::Row> rows = model_.Slice(start, batch.length(), pad);
+    // Under the sanitizers, looking these up costs more than checking a row.
+    const auto* values = batch.at("k").data<int64_t>();
+    const auto* tags = batch.at("tag").data<uint8_t>();
+    const auto* steps = batch.steps().data<int64_t>();
+    const auto* mask = batch.mask().data<bool>();
+    const auto* first = batch.is_first().data<bool>();
+    const auto* last = batch.is_last().data<bool>();
+    const auto* terminal = batch.is_terminal().data<bool>();
+    const auto* interrupted = batch.is_interrupted().data<bool>();
     for (int64_t t = 0; t < batch.length(); ++t) {
       const int64_t at = batch.time_major() ? t * batch.batch_size() + b : b * batch.length() + t;
-      const auto flag = [at](const Array& flags) { return flags.data<bool>()[at]; };
       const Model::Row& row = rows[t];
-      ASSERT_EQ(batch.at("k").data<int64_t>()[at], row.value);
-      ASSERT_EQ(batch.steps().data<int64_t>()[at], row.stored ? start.second + t : 0);
-      ASSERT_EQ((std::array{flag(batch.mask()), flag(batch.is_first()), flag(batch.is_last()),
-                            flag(batch.is_terminal()), flag(batch.is_interrupted())}),
+      ASSERT_EQ(values[at], row.value);
+      ASSERT_EQ(steps[at], row.stored ? start.second + t : 0);
+      ASSERT_EQ((std::array{mask[at], first[at], last[at], terminal[at], interrupted[at]}),
                 (std::array{row.stored, row.first, row.last, row.terminal, row.interrupted}));
-      for (int64_t i = 0; i < 3; ++i) ASSERT_EQ(batch.at("tag").data<uint8_t>()[3 * at + i], Tag(row.value, i));
+      for (int64_t i = 0; i < 3; ++i) ASSERT_EQ(tags[3 * at + i], Tag(row.value, i));
     }
   }
 
