@@ -23,6 +23,7 @@ jobs:
         with:
           path: |
             ~/.cache/replayring/ccache
+            ~/.cache/replayring/mypy
             ~/.cache/replayring/tidy
           key: replayring-${{ github.sha }}
           restore-keys: replayring-

@@ -1,3 +1,5 @@
+add_custom_target(replayring_tests)
+
 # replayring_test(NAME SOURCES ... LIBRARIES ...)
 function(replayring_test name)
   cmake_parse_arguments(ARG "" "" "SOURCES;LIBRARIES" ${ARGN})
@@ -5,6 +7,7 @@ function(replayring_test name)
   target_link_libraries(${name} PRIVATE ${ARG_LIBRARIES} GTest::gmock GTest::gtest_main)
   target_compile_options(${name} PRIVATE -Og)  # Test code takes far longer to optimize than to run.
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
+  add_dependencies(replayring_tests ${name})
 endfunction()
 
 replayring_test(concurrency_test SOURCES checkpoint_test.cc concurrency_test.cc LIBRARIES replayring_client)
