@@ -19,7 +19,8 @@ dependencies:
   - libhwy=1.4
   - spdlog=1.17
   - cli11=2
-  - yaml-cpp=0.8
+  - yaml=0.2
+  - libevent=2.1
   - xxhash=0.8
   - prometheus-cpp=1.3
   - nlohmann_json=3
@@ -46,6 +47,7 @@ dependencies:
   - grpcurl=1
   - prometheus=2
   - prometheus_client=0
+  - pyyaml=6
   # Linters
   - clang-22=22  # The compiler headers that clang-tidy needs.
   - clang-format=22
