@@ -20,6 +20,7 @@ struct ServeFlags {
   std::optional<std::string> shm_access;
   std::optional<std::string> checkpoint_dir;
   std::optional<std::string> checkpoint_interval;
+  std::optional<std::string> restore;
   std::optional<std::string> token_file;
   std::optional<std::string> tls_cert;
   std::optional<std::string> tls_key;
@@ -49,9 +50,9 @@ struct TopFlags {
   std::optional<std::string> table;
 };
 
-// Serves until SIGINT or SIGTERM.
+// Serves until SIGINT, SIGTERM or SIGHUP.
 absl::Status Serve(const ServeFlags& flags);
-absl::Status TakeCheckpoint(const RemoteFlags& flags);
+absl::Status TakeCheckpoint(const RemoteFlags& flags, const std::optional<std::string>& name);
 absl::Status PrintInfo(const RemoteFlags& flags, bool json);
 absl::Status Top(const RemoteFlags& remote, const TopFlags& flags);
 absl::Status PrintHealth(const RemoteFlags& flags);

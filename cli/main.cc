@@ -15,7 +15,8 @@ constexpr int kFailure = 1;
 constexpr int kBadUsage = 2;  // Of the flags or of the config file.
 
 CLI::App* AddServe(CLI::App& app, ServeFlags& flags) {
-  CLI::App* serve = app.add_subcommand("serve", "Run a server until SIGINT or SIGTERM. Clients may create tables.");
+  CLI::App* serve =
+      app.add_subcommand("serve", "Run a server until SIGINT, SIGTERM or SIGHUP. Clients may create tables.");
   serve->add_option("--config", flags.config, "A YAML file of tables and settings")->type_name("FILE");
   serve->add_option("--listen", flags.listen, fmt::format("Port 0 picks a free one [{}]", kDefaultAddress))
       ->type_name("HOST:PORT");
@@ -33,7 +34,10 @@ CLI::App* AddServe(CLI::App& app, ServeFlags& flags) {
       ->type_name("DIR");
   serve->add_option("--checkpoint-interval", flags.checkpoint_interval, "Such as 90s or 1h; 0 for no timer [10min]")
       ->type_name("TIME");
-  serve->add_option("--checkpoint-keep", flags.checkpoint_keep, "How many checkpoints to keep [3]")->type_name("N");
+  serve->add_option("--checkpoint-keep", flags.checkpoint_keep, "How many checkpoints without a name to keep [3]")
+      ->type_name("N");
+  serve->add_option("--restore", flags.restore, "Start from this checkpoint [the folder's newest]")
+      ->type_name("NAME|FILE");
   serve->add_option("--token-file", flags.token_file, "Lines of `ROLE: TOKEN`: actor, learner, admin or monitor")
       ->type_name("FILE");
   serve->add_option("--tls-cert", flags.tls_cert, "The server's certificate, for TLS")->type_name("FILE");
@@ -41,9 +45,9 @@ CLI::App* AddServe(CLI::App& app, ServeFlags& flags) {
   serve->add_option("--tls-client-ca", flags.tls_client_ca, "Let in only clients with a certificate from these")
       ->type_name("FILE");
   serve->add_flag("--allow-unauthenticated", flags.allow_unauthenticated,
-                  "Listen beyond loopback without tokens or client certificates");
+                  "Serve other users and other hosts without tokens or client certificates");
   serve->add_option("--log-level", flags.log_level, "What to log on standard error")
-      ->check(CLI::IsMember({"info", "warning", "off"}))
+      ->transform(CLI::IsMember({"debug", "info", "warning", "error", "off"}, CLI::ignore_case))
       ->capture_default_str();
   serve->footer("Example: replayring serve --config replay.yaml --memory-limit 8GiB");
   return serve;
@@ -94,11 +98,13 @@ int Main(int argc, char** argv) {
   RemoteFlags remote_flags;
   TopFlags top_flags;
   bool json = false;
+  std::optional<std::string> name;
   const CLI::App* serve = AddServe(app, serve_flags);
   CLI::App* info = AddRemote(app, "info", "Describe a server's tables.", remote_flags);
   info->add_flag("--json", json, "Print JSON, for scripts");
   const CLI::App* top = AddTop(app, remote_flags, top_flags);
-  const CLI::App* checkpoint = AddRemote(app, "checkpoint", "Have a server save, and wait for that.", remote_flags);
+  CLI::App* checkpoint = AddRemote(app, "checkpoint", "Have a server save, and wait for that.", remote_flags);
+  checkpoint->add_option("--name", name, "Keep it under this name, for serve --restore")->type_name("NAME");
   AddRemote(app, "health", "Exit with 0 if a server is serving, and with 1 if not.", remote_flags);
   app.footer("Example: replayring serve --help\nExits with 1 on a failure, and with 2 for a bad flag or config file.");
   try {
@@ -114,7 +120,7 @@ int Main(int argc, char** argv) {
   const absl::Status status = serve->parsed()        ? Serve(serve_flags)
                               : info->parsed()       ? PrintInfo(remote_flags, json)
                               : top->parsed()        ? Top(remote_flags, top_flags)
-                              : checkpoint->parsed() ? TakeCheckpoint(remote_flags)
+                              : checkpoint->parsed() ? TakeCheckpoint(remote_flags, name)
                                                      : PrintHealth(remote_flags);
   if (status.ok() && std::fflush(stdout) != 0) throw std::system_error(errno, std::generic_category(), "cannot print");
   if (status.ok()) return 0;

@@ -23,6 +23,7 @@ absl::StatusOr<ServerConfig> Configure(const ServeFlags& flags) {
   if (flags.shm_socket) options.shm_socket = flags.shm_socket;
   if (flags.shm_access) options.shm_access = *flags.shm_access;
   if (flags.checkpoint_dir) options.checkpoint_dir = flags.checkpoint_dir;
+  if (flags.restore) options.restore = flags.restore;
   if (flags.token_file) options.token_file = flags.token_file;
   if (flags.tls_cert) options.tls_cert = flags.tls_cert;
   if (flags.tls_key) options.tls_key = flags.tls_key;
@@ -62,6 +63,9 @@ absl::Status Serve(const ServeFlags& flags) {
   sigemptyset(&stop_signals);
   sigaddset(&stop_signals, SIGINT);
   sigaddset(&stop_signals, SIGTERM);
+  struct sigaction on_hangup = {};
+  sigaction(SIGHUP, nullptr, &on_hangup);
+  if (on_hangup.sa_handler != SIG_IGN) sigaddset(&stop_signals, SIGHUP);  // nohup has it ignored.
   pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
   std::signal(SIGPIPE, SIG_IGN);  // A log reader that goes away is no reason to lose the tables.
   std::signal(SIGXFSZ, SIG_IGN);  // Nor is a checkpoint that is larger than a file may be.
@@ -77,7 +81,7 @@ absl::Status Serve(const ServeFlags& flags) {
 
   int received = 0;
   sigwait(&stop_signals, &received);
-  LogInfo(received == SIGINT ? "stopping on SIGINT" : "stopping on SIGTERM");
+  LogInfo(fmt::format("stopping on SIG{}", received == SIGINT ? "INT" : received == SIGHUP ? "HUP" : "TERM"));
   return server.Shutdown();
 }
 

@@ -18,7 +18,9 @@ if(REPLAYRING_GRPC)
     remote/connect.cc
     remote/grpc_channel.cc
     remote/grpc_transport.cc
+    remote/link_watch.cc
     remote/mapped_slots.cc
+    remote/name_lookup.cc
     remote/remote_sink.cc
     remote/shm_link.cc
     remote/shm_transport.cc
@@ -26,10 +28,12 @@ if(REPLAYRING_GRPC)
     shards/crew.cc
     shards/discovery.cc
     shards/merged_batch.cc
+    shards/queue_draw.cc
     shards/sampling.cc
     shards/shard.cc
     shards/shard_set.cc
     shards/sharded_transport.cc
+    shards/weighing.cc
     shards/writing.cc)
   target_link_libraries(replayring_remote PUBLIC replayring_client PRIVATE replayring_proto)
   add_library(replayring::client ALIAS replayring_remote)

@@ -6,6 +6,7 @@
 #include "client/queries.h"
 #include "client/stream_impl.h"
 #include "client/writer_impl.h"
+#include "core/checkpoint/folder.h"
 #include "core/copy.h"
 #include "core/random.h"
 #include "core/schema.h"
@@ -74,6 +75,15 @@ absl::Status SendUpdate(const Connection& connection, const SliceUpdate& update,
   RR_RETURN_IF_ERROR(CheckUpdate(update));
   RR_ASSIGN_OR_RETURN(Connection::Call call, connection.Begin(timeout));
   return call.transport->Update(update, call.wait);
+}
+
+absl::StatusOr<std::string> Save(const Connection& connection, const std::string& name, Timeout timeout) {
+  RR_ASSIGN_OR_RETURN(Connection::Call call, connection.Begin(timeout));
+  // The save goes on if the wait runs out, so it must begin in that case too.
+  if (const absl::Status sent = connection.SendBuffered(call.wait); !absl::IsDeadlineExceeded(sent)) {
+    RR_RETURN_IF_ERROR(sent);
+  }
+  return call.transport->Checkpoint(name, call.wait);
 }
 
 }  // namespace
@@ -182,9 +192,11 @@ absl::StatusOr<Weights> Client::Fetch(std::string_view name, int64_t newer_than,
   return Weights{weights.version, std::move(weights.arrays)};
 }
 
-absl::StatusOr<std::string> Client::Checkpoint(Timeout timeout) const {
-  RR_ASSIGN_OR_RETURN(Connection::Call call, connection_->Begin(timeout));
-  return call.transport->Checkpoint(call.wait);
+absl::StatusOr<std::string> Client::Checkpoint(Timeout timeout) const { return Save(*connection_, "", timeout); }
+
+absl::StatusOr<std::string> Client::Checkpoint(std::string_view name, Timeout timeout) const {
+  RR_RETURN_IF_ERROR(CheckCheckpointName(name));
+  return Save(*connection_, std::string(name), timeout);
 }
 
 absl::Status Client::Close(Timeout timeout) const { return connection_->Close(timeout); }

@@ -48,6 +48,18 @@ absl::Status Connection::Adopt(const std::shared_ptr<Dependent>& dependent) {
   return absl::OkStatus();
 }
 
+absl::Status Connection::SendBuffered(Wait& wait) const {
+  std::vector<std::weak_ptr<Dependent>> dependents;
+  {
+    const MutexLock lock(mutex_);
+    dependents = dependents_;
+  }
+  for (const std::weak_ptr<Dependent>& weak : dependents) {
+    if (const auto dependent = weak.lock()) RR_RETURN_IF_ERROR(dependent->SendBuffered(wait));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Connection::Close(Timeout timeout) {
   if (fork_guard_.forked()) return absl::OkStatus();  // It is the parent's to close.
   RR_ASSIGN_OR_RETURN(Wait wait, NewWait(timeout));

@@ -21,6 +21,8 @@ namespace replayring {
 class Dependent {
  public:
   virtual ~Dependent() = default;
+  // See StepSink::SendBuffered.
+  virtual absl::Status SendBuffered(Wait& /*wait*/) { return absl::OkStatus(); }
   virtual absl::Status CloseWithClient(Wait& wait) = 0;
 };
 
@@ -55,6 +57,8 @@ class Connection {
   absl::StatusOr<Call> Begin(Timeout timeout) const;
 
   absl::Status Adopt(const std::shared_ptr<Dependent>& dependent);
+  // Has each of the writers send what it has buffered.
+  absl::Status SendBuffered(Wait& wait) const;
   absl::Status Close(Timeout timeout);
 
  private:

@@ -116,9 +116,9 @@ class LocalTransport final : public Transport {
     return weights;
   }
 
-  absl::StatusOr<std::string> Checkpoint(Wait& wait) override {
+  absl::StatusOr<std::string> Checkpoint(const std::string& name, Wait& wait) override {
     RR_RETURN_IF_ERROR(rights_.Check(Action::kManage));
-    return database_->Checkpoint(wait);
+    return database_->Checkpoint(name, wait);
   }
 
  private:

@@ -33,6 +33,9 @@ class StepSink {
   // Is done with the caller's arrays when it returns. After an error, none of the steps will be stored.
   virtual absl::Status Append(const StepInput& input, Wait& wait) = 0;
   virtual absl::Status Flush(Wait& wait) = 0;
+  // Waits until the server has all steps so far, or holds them back, or the writer has failed. Unlike Flush, it never
+  // waits for a learner, and leaves the writer's own errors for its next call.
+  virtual absl::Status SendBuffered(Wait& /*wait*/) { return absl::OkStatus(); }
   // Flushes, and releases the lease whatever comes of that. Called once; the other calls then fail.
   virtual absl::Status Close(Wait& wait) = 0;
 };
@@ -69,7 +72,8 @@ class Transport {
   // The arrays are the caller's own.
   virtual absl::StatusOr<WeightSet> Fetch(std::string_view name, int64_t newer_than, Wait& wait) = 0;
 
-  virtual absl::StatusOr<std::string> Checkpoint(Wait& wait) = 0;
+  // An empty name asks for a numbered checkpoint.
+  virtual absl::StatusOr<std::string> Checkpoint(const std::string& name, Wait& wait) = 0;
 };
 
 }  // namespace replayring

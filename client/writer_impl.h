@@ -23,6 +23,7 @@ class Writer::Impl final : public Dependent {
   absl::Status Write(const WriteCall& call, Timeout timeout);
   absl::Status Flush(Timeout timeout);
   absl::Status Close(Timeout timeout);
+  absl::Status SendBuffered(Wait& wait) override { return sink_->SendBuffered(wait); }
   absl::Status CloseWithClient(Wait& wait) override;
 
  private:

@@ -5,14 +5,20 @@ add_library(replayring_core STATIC
   batch_plan.cc
   buffer_pool.cc
   checkpoint/checkpointer.cc
+  checkpoint/disk.cc
   checkpoint/file.cc
   checkpoint/folder.cc
+  checkpoint/folder_lock.cc
   checkpoint/records.cc
+  checkpoint/restore.cc
   checkpoint/saved.cc
   checkpoint/table_loader.cc
   checkpoint/table_saver.cc
+  checkpoint/version_file.cc
   copy.cc
   database.cc
+  draw_history.cc
+  ending_signals.cc
   episode_index.cc
   file_descriptor.cc
   files.cc
@@ -35,10 +41,12 @@ add_library(replayring_core STATIC
   kernels/plan.cc
   leases.cc
   length_buckets.cc
+  limiter.cc
   log.cc
   memory_budget.cc
   meter.cc
   pages.cc
+  process_end.cc
   query.cc
   rings.cc
   samplers/priority_index.cc

@@ -55,11 +55,11 @@ BufferPool::Block BufferPool::TakeIdle(int64_t bytes) {
 }
 
 void BufferPool::Recycle(Block block) {
-  if (block.bytes > kMostIdleBytes) return;
+  if (block.bytes > most_idle_bytes_) return;
   const MutexLock lock(mutex_);
   idle_bytes_ += block.bytes;
   idle_.push_back(std::move(block));
-  while (idle_bytes_ > kMostIdleBytes || idle_.size() > kMostIdleBlocks) {
+  while (idle_bytes_ > most_idle_bytes_ || idle_.size() > kMostIdleBlocks) {
     idle_bytes_ -= idle_.front().bytes;
     idle_.erase(idle_.begin());
   }

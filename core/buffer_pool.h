@@ -23,7 +23,10 @@ class BufferPool : public std::enable_shared_from_this<BufferPool> {
   static constexpr int64_t kMostIdleBytes = int64_t{256} << 20;
   static constexpr size_t kMostIdleBlocks = 64;
 
-  static std::shared_ptr<BufferPool> Create() { return MakeSharedUnlessForked<BufferPool>(); }
+  static std::shared_ptr<BufferPool> Create(int64_t most_idle_bytes = kMostIdleBytes) {
+    return MakeSharedUnlessForked<BufferPool>(most_idle_bytes);
+  }
+  explicit BufferPool(int64_t most_idle_bytes) : most_idle_bytes_(most_idle_bytes) {}
 
   // What is set aside for `bytes`: eight sizes to each doubling, so that requests of nearly one size share blocks.
   static int64_t BlockSize(int64_t bytes);
@@ -44,6 +47,7 @@ class BufferPool : public std::enable_shared_from_this<BufferPool> {
   Block TakeIdle(int64_t bytes);
   void Recycle(Block block);
 
+  const int64_t most_idle_bytes_;
   Mutex mutex_;
   std::vector<Block> idle_ ABSL_GUARDED_BY(mutex_);  // The most recently used, and so the warmest, is last.
   int64_t idle_bytes_ ABSL_GUARDED_BY(mutex_) = 0;

@@ -1,5 +1,6 @@
 #include "core/database.h"
 
+#include "core/checkpoint/version_file.h"
 #include "core/fork.h"
 #include "core/log.h"
 #include "core/schema.h"
@@ -22,14 +23,14 @@ absl::StatusOr<std::shared_ptr<Database>> Database::Create(const DatabaseOptions
     return InvalidArgument("lease_timeout must be from {} to {} seconds, got {}", kShortestLease, kLongestLease,
                            options.lease_timeout);
   }
-  return MakeSharedUnlessForked<Database>(options, SystemMemory());
+  return MakeSharedUnlessForked<Database>(options, MemoryPlan::For(SystemMemory(), AnonymousMemory()));
 }
 
-Database::Database(const DatabaseOptions& options, int64_t system_memory)
+Database::Database(const DatabaseOptions& options, const MemoryPlan& plan)
     : lease_timeout_(options.lease_timeout),
       executor_(options.executor),
-      // The fifth that is left over is for batches, appends in transit and the process itself.
-      budget_(std::make_shared<MemoryBudget>(options.memory_limit.value_or(system_memory / 5 * 4), system_memory,
+      memory_plan_(plan),
+      budget_(std::make_shared<MemoryBudget>(options.memory_limit.value_or(plan.default_limit), plan.budget,
                                              options.transit_limit)),
       keyring_(options.keyring),
       weights_(budget_),
@@ -117,31 +118,56 @@ std::vector<std::string> Database::NamesLocked() const {
   return names;
 }
 
-absl::Status Database::UseCheckpoints(const CheckpointOptions& options, std::span<const Table> configured, Wait& wait) {
-  RR_ASSIGN_OR_RETURN(checkpointer_, Checkpointer::Open(options, run_id_));
+absl::Status Database::Fill(std::span<const Table> configured, const CheckpointOptions& options, Wait& wait) {
+  if (options.dir) {
+    RR_ASSIGN_OR_RETURN(checkpointer_, Checkpointer::Open(*options.dir, options, run_id_));
+  }
   std::optional<std::string> unconfigured;
   const auto make = [&](const Table& table) {
     if (std::ranges::count(configured, table.name, &Table::name) == 0) unconfigured = Label(table);
     return TableStore::Create(table, *budget_, executor_);
   };
   const auto fill = [&]() -> absl::Status {
-    RR_ASSIGN_OR_RETURN(Contents contents, checkpointer_->Restore(configured, make, wait));
-    for (NamedWeights& weights : contents.weights) RR_RETURN_IF_ERROR(weights_.Restore(std::move(weights)));
-    for (const std::shared_ptr<TableStore>& store : contents.tables) {
-      store->StartStats();
-      const MutexLock lock(mutex_);
-      tables_.emplace(store->table().name, store);
-    }
+    const CheckpointFolder* folder = checkpointer_ != nullptr ? &checkpointer_->folder() : nullptr;
+    RR_ASSIGN_OR_RETURN(const Restored restored, RestoreCheckpoint(folder, options.restore, configured, make, wait));
+    RR_RETURN_IF_ERROR(Adopt(restored.contents));
+    RR_ASSIGN_OR_RETURN(const Contents loaded, CurrentContents());
     for (const Table& table : configured) RR_RETURN_IF_ERROR(CreateTable(table));
-    return absl::OkStatus();
+    return folder != nullptr ? StartSaving(restored, loaded.revision()) : absl::OkStatus();
   };
   absl::Status status = fill();
-  if (status.ok()) checkpointer_->Start([this] { return CurrentContents(); });
   if (!unconfigured || !(absl::IsResourceExhausted(status) || absl::IsFailedPrecondition(status))) return status;
   return {status.code(),
           fmt::format("{}. The checkpoint has a {} that is not configured; if that is in the way, configure "
                       "it with a capacity of 1, and then delete it",
                       Message(status), *unconfigured)};
+}
+
+absl::Status Database::Adopt(const Contents& contents) {
+  for (const NamedWeights& weights : contents.weights) RR_RETURN_IF_ERROR(weights_.Restore(weights));
+  for (const std::shared_ptr<TableStore>& store : contents.tables) {
+    store->StartStats();
+    const MutexLock lock(mutex_);
+    tables_.emplace(store->table().name, store);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Database::StartSaving(const Restored& restored, Contents::Revision revision) {
+  RR_ASSIGN_OR_RETURN(std::unique_ptr<VersionFile> versions, VersionFile::Open(checkpointer_->folder().path()));
+  weights_.CountOnFrom(std::move(versions));
+  // New settings are worth a save, unless they have cost some of the data: the old checkpoint then stays the newest
+  // for as long as nothing happens, and a start with the old settings finds it.
+  const bool saved = restored.is_newest && (!restored.contents.reconfigured || !restored.contents.left_out.empty());
+  checkpointer_->Start([this] { return CurrentContents(); },
+                       saved ? std::optional(Checkpointer::Saved{restored.path, std::move(revision)}) : std::nullopt);
+  went_back_ = !restored.is_newest;
+  return absl::OkStatus();
+}
+
+void Database::ConfirmRestore() {
+  Wait at_once(0);
+  if (went_back_) checkpointer_->Request("", at_once).IgnoreError();
 }
 
 absl::StatusOr<Contents> Database::CurrentContents() const {
@@ -152,9 +178,10 @@ absl::StatusOr<Contents> Database::CurrentContents() const {
   return contents;
 }
 
-absl::StatusOr<std::string> Database::Checkpoint(Wait& wait) {
+absl::StatusOr<std::string> Database::Checkpoint(const std::string& name, Wait& wait) {
+  if (!name.empty()) RR_RETURN_IF_ERROR(CheckCheckpointName(name));
   RR_RETURN_IF_ERROR(CheckServing());
-  if (checkpointer_ != nullptr) return checkpointer_->Request(wait);
+  if (checkpointer_ != nullptr) return checkpointer_->Request(name, wait);
   return FailedPrecondition("the server keeps no checkpoints; start it with checkpoint_dir (--checkpoint-dir)");
 }
 

@@ -14,6 +14,7 @@
 #include "core/access.h"
 #include "core/buffer_pool.h"
 #include "core/checkpoint/checkpointer.h"
+#include "core/checkpoint/restore.h"
 #include "core/fork.h"
 #include "core/kernels/executor.h"
 #include "core/memory_budget.h"
@@ -36,7 +37,7 @@ class Database {
  public:
   static absl::StatusOr<std::shared_ptr<Database>> Create(const DatabaseOptions& options);
 
-  Database(const DatabaseOptions& options, int64_t system_memory);
+  Database(const DatabaseOptions& options, const MemoryPlan& plan);
   Database(const Database&) = delete;
   Database& operator=(const Database&) = delete;
   ~Database();
@@ -45,17 +46,21 @@ class Database {
   uint64_t run_id() const { return run_id_; }
   const ForkGuard& fork_guard() const { return fork_guard_; }
   double lease_timeout() const { return lease_timeout_; }
+  const MemoryPlan& memory_plan() const { return memory_plan_; }
   MemoryBudget& budget() { return *budget_; }
   BufferPool& pool() { return *pool_; }
   WeightStore& weights() { return weights_; }
 
   const Keyring& keyring() const { return keyring_; }
 
-  // Call it first, if at all. Restores the folder's newest whole checkpoint, with the tables in `configured` as they
-  // are given there, creates those that it lacks, and saves to that folder from then on.
-  absl::Status UseCheckpoints(const CheckpointOptions& options, std::span<const Table> configured, Wait& wait);
-  // Returns the path of a checkpoint that has all that was stored before the call.
-  absl::StatusOr<std::string> Checkpoint(Wait& wait);
+  // Call it first, if at all. Restores the checkpoint that the options lead to, with the tables in `configured` as
+  // they are given there, and creates those that it lacks. If they name a folder, it saves there from then on.
+  absl::Status Fill(std::span<const Table> configured, const CheckpointOptions& options, Wait& wait);
+  // Call it once the server has started. If that was not from the folder's newest checkpoint, it begins a save, so that
+  // a crash doesn't lead back to the run that was left behind.
+  void ConfirmRestore();
+  // Returns the path of a checkpoint that has all that was stored before the call. The name may be empty.
+  absl::StatusOr<std::string> Checkpoint(const std::string& name, Wait& wait);
 
   // Unavailable after Shutdown().
   absl::Status CheckServing() const;
@@ -75,6 +80,8 @@ class Database {
 
   std::vector<std::string> NamesLocked() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::StatusOr<Tables::const_iterator> FindLocked(std::string_view name) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status Adopt(const Contents& contents);
+  absl::Status StartSaving(const Restored& restored, Contents::Revision revision);
   absl::StatusOr<Contents> CurrentContents() const;
   void ExpireLeases();
 
@@ -83,11 +90,13 @@ class Database {
   const ForkGuard fork_guard_;
   const double lease_timeout_;
   const std::shared_ptr<Executor> executor_;
+  const MemoryPlan memory_plan_;
   const std::shared_ptr<MemoryBudget> budget_;
-  const std::shared_ptr<BufferPool> pool_ = BufferPool::Create();
+  const std::shared_ptr<BufferPool> pool_ = BufferPool::Create(memory_plan_.idle_buffers);
   const Keyring keyring_;
   WeightStore weights_;
   std::unique_ptr<Checkpointer> checkpointer_;
+  bool went_back_ = false;  // Whether `restore` chose another checkpoint than the newest.
 
   mutable Mutex mutex_;
   CondVar closing_;

@@ -4,7 +4,6 @@
 #include <cmath>
 #include <set>
 
-#include "core/choices.h"
 #include "core/samplers/settings.h"
 #include "core/samplers/uniform_selector.h"
 #include "core/schema.h"
@@ -37,15 +36,15 @@ std::string DescribeNoStart(const EpisodeIndex& episodes, const StartRule& rule)
 }  // namespace
 
 Gate::Gate(const Table& table, const EpisodeIndex& episodes, const Samplers& samplers, const Leases& leases)
-    : table_(table), episodes_(episodes), samplers_(samplers), leases_(leases), incoming_(table.num_envs) {
+    : table_(table),
+      episodes_(episodes),
+      samplers_(samplers),
+      leases_(leases),
+      incoming_(table.num_envs),
+      limiter_(table) {
   for (size_t i = 0; i < table.samplers.size(); ++i) {
     if (IsBlockingQueue(table.samplers[i])) blocking_queues_.push_back(i);
   }
-}
-
-double Gate::Balance(const SamplesPerInsert& limiter) const {
-  return limiter.ratio * static_cast<double>(std::max<int64_t>(0, counts_.inserted - table_.min_steps)) -
-         static_cast<double>(counts_.sampled);
 }
 
 void Gate::NoteLeasesChanged() {
@@ -55,28 +54,40 @@ void Gate::NoteLeasesChanged() {
   if (!leases_.all_leased()) newcomer_until_ += leases_.never_leased() > 0 ? kToStartAnActor : kToReopenAWriter;
 }
 
-void Gate::CountDraw(const Demand& demand, int64_t slices) {
-  const bool by_steps = table_.limiter && table_.limiter->unit == SampleUnit::kSteps;
-  counts_.sampled += slices * (by_steps ? demand.steps() : 1);
-  if (slices > 0) unmet_.reset();
-  // A poll of a queue with min_batch_size=0 is served with nothing.
-  if (slices == 0) unmet_ = Demand{demand.rule, demand.sampler, 1, demand.from_queue};
+void Gate::CountAppend(int64_t steps) {
+  if (!limiter_.HoldsAppends()) limiter_.CountAppend(steps);
 }
 
-void Gate::EndWait(const Demand* demand, bool served) {
+void Gate::Charge(const Demand& demand, int64_t slices) {
+  const bool waved_through = limiter_.HoldsDraws() && !demand.from_queue && QueueHoldingAnAppend();
+  if (demand.paced && !waved_through) limiter_.CountDraw(demand, slices);
+}
+
+void Gate::NoteDraw(const Demand& demand, bool served) {
+  if (!Tracks(demand)) return;
+  if (served) return history_.NoteServed(demand);
+  history_.BeginWait(demand);
+  history_.EndWait(demand);
+}
+
+void Gate::BeginWait(const Demand* demand) {
+  demands_.push_back(demand);
+  if (Tracks(*demand)) history_.BeginWait(*demand);
+}
+
+void Gate::EndWait(const Demand* demand) {
   std::erase(demands_, demand);
-  if (!served && IsShort(*demand)) unmet_ = *demand;
+  if (Tracks(*demand)) history_.EndWait(*demand);
+}
+
+int64_t Gate::CountLimitedAppends() {
+  if (!limiter_.HoldsAppends()) return 0;
+  return std::ranges::count_if(appends_, [this](const WaitingAppend* append) { return !QueueHolding(append->steps); });
 }
 
 void Gate::Reset() {
-  counts_ = {};
-  unmet_.reset();
-}
-
-void Gate::Restore(const Counts& counts, const Table& saved) {
-  const bool alike = saved.limiter && table_.limiter && saved.limiter->ratio == table_.limiter->ratio &&
-                     saved.limiter->unit == table_.limiter->unit && saved.min_steps == table_.min_steps;
-  counts_ = alike ? counts : Counts{std::min(episodes_.steps(), table_.min_steps), 0};
+  limiter_.Reset();
+  history_.Reset();
 }
 
 bool Gate::IsShort(const Demand& demand) const {
@@ -97,11 +108,14 @@ std::optional<size_t> Gate::QueueHolding(const Steps& steps) {
   return std::nullopt;
 }
 
+bool Gate::HoldsAnAppend(size_t blocking_queue) {
+  return std::ranges::any_of(appends_,
+                             [&](const WaitingAppend* append) { return Holds(blocking_queue, append->steps); });
+}
+
 std::optional<size_t> Gate::QueueHoldingAnAppend() {
-  for (const WaitingAppend* append : appends_) {
-    if (const std::optional<size_t> full = QueueHolding(append->steps)) return full;
-  }
-  return std::nullopt;
+  const auto full = std::ranges::find_if(blocking_queues_, [this](size_t sampler) { return HoldsAnAppend(sampler); });
+  return full != blocking_queues_.end() ? std::optional(*full) : std::nullopt;
 }
 
 absl::Status Gate::CheckOwnSlices(const Steps& steps) const {
@@ -120,9 +134,7 @@ absl::Status Gate::CheckOwnSlices(const Steps& steps) const {
 
 bool Gate::AdmitsAppend(const Steps& steps) {
   if (QueueHolding(steps)) return false;
-  if (!table_.limiter || Balance(*table_.limiter) <= table_.limiter->tolerance) return true;
-  if (unmet_ && !IsShort(*unmet_)) unmet_.reset();
-  return unmet_ || std::ranges::any_of(demands_, [this](const Demand* demand) { return IsShort(*demand); });
+  return !limiter_.HoldsAppends() || history_.OnlyStarving([this](const Demand& demand) { return IsShort(demand); });
 }
 
 std::string Gate::WhyAppendWaits(const Steps& steps) {
@@ -130,15 +142,20 @@ std::string Gate::WhyAppendWaits(const Steps& steps) {
     return fmt::format("{}: the queue is full, with {} that no learner has taken",
                        Label(table_, table_.samplers[*sampler]), Count(queue(*sampler).size(), "slice"));
   }
-  const SamplesPerInsert limiter = table_.limiter.value_or(SamplesPerInsert());
-  return fmt::format("{}: the limiter holds appends until {:.0f} more {} are sampled", Label(table_),
-                     std::ceil(Balance(limiter) - limiter.tolerance), WordFor(limiter.unit));
+  return Label(table_) + ": " + limiter_.WhyAppendsWait();
+}
+
+// While a queue is full, no append can earn a draw until that queue's learner has made room. So that learner passes,
+// and so does any other request that might be standing in its way.
+bool Gate::LimiterAdmits(const Demand& demand) {
+  if (!demand.paced || demand.least == 0 || !limiter_.HoldsDraws()) return true;
+  return std::ranges::any_of(blocking_queues_, [&](size_t sampler) {
+    return HoldsAnAppend(sampler) && (demand.sampler == sampler || !history_.OthersDrawFrom(sampler, demand.client_id));
+  });
 }
 
 bool Gate::AdmitsDraw(const Demand& demand) {
-  if (episodes_.steps() < table_.min_steps || IsShort(demand)) return false;
-  if (!table_.limiter || Balance(*table_.limiter) >= -table_.limiter->tolerance) return true;
-  return QueueHoldingAnAppend().has_value();
+  return episodes_.steps() >= table_.min_steps && !IsShort(demand) && LimiterAdmits(demand);
 }
 
 Hold Gate::HoldOn(const Demand& demand) const {
@@ -153,11 +170,7 @@ std::string Gate::WhyDrawWaits(const Demand& demand) {
     return fmt::format("{}; a writer waits for room in the full queue {}", DescribeShortage(demand),
                        Quote(table_.samplers[*full].name));
   }
-  const SamplesPerInsert& limiter = *table_.limiter;
-  const double earning = std::ceil((-limiter.tolerance - Balance(limiter)) / limiter.ratio);
-  return fmt::format("{}: the limiter needs inserts: it holds samples until {:.0f} more steps are appended",
-                     Label(table_),
-                     earning + static_cast<double>(std::max<int64_t>(0, table_.min_steps - counts_.inserted)));
+  return Label(table_) + ": " + limiter_.WhyDrawsWait();
 }
 
 std::string Gate::DescribeShortage(const Demand& demand) const {

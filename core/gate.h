@@ -8,25 +8,16 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "core/draw_history.h"
 #include "core/episode_index.h"
 #include "core/leases.h"
+#include "core/limiter.h"
 #include "core/mutex.h"
 #include "core/samplers/queue_index.h"
 #include "core/stats.h"
 #include "core/steps.h"
 
 namespace replayring {
-
-// What a draw needs of a table.
-struct Demand {
-  StartRule rule;
-  std::optional<size_t> sampler;  // None for a uniform draw.
-  int64_t least = 1;              // Slices.
-  bool from_queue = false;
-
-  // That each slice counts as.
-  int64_t steps() const { return rule.transitions ? 1 : rule.length; }
-};
 
 // It only answers questions; the table does the waiting, and tells it who waits. Whether such a call is still held
 // up is worked out on each question, because one that has been woken may not have run yet. Not thread-safe.
@@ -39,12 +30,6 @@ class Gate {
     const Steps& steps;
   };
 
-  // Since the last Reset(). The limiter's balance is worked out from these, so rounding cannot build up.
-  struct Counts {
-    int64_t inserted = 0;
-    int64_t sampled = 0;
-  };
-
   Gate(const Table& table, const EpisodeIndex& episodes, const Samplers& samplers, const Leases& leases);
 
   // An error for steps that no amount of waiting would let in.
@@ -53,6 +38,9 @@ class Gate {
   Hold HoldOn(const Steps& steps) { return QueueHolding(steps) ? Hold::kQueueFull : Hold::kAppendLimiter; }
   std::string WhyAppendWaits(const Steps& steps);
 
+  // Whether the table lacks the steps for the draw.
+  bool IsShort(const Demand& demand) const;
+  bool LimiterAdmits(const Demand& demand);
   bool AdmitsDraw(const Demand& demand);
   Hold HoldOn(const Demand& demand) const;
   std::string WhyDrawWaits(const Demand& demand);
@@ -61,25 +49,28 @@ class Gate {
 
   void BeginWait(const WaitingAppend* append) { appends_.push_back(append); }
   void EndWait(const WaitingAppend* append) { std::erase(appends_, append); }
-  void BeginWait(const Demand* demand) { demands_.push_back(demand); }
-  void EndWait(const Demand* demand, bool served);
+  void BeginWait(const Demand* demand);
+  void EndWait(const Demand* demand);
   bool appends_wait() const { return !appends_.empty(); }
+  // How many appends wait for the limiter alone.
+  int64_t CountLimitedAppends();
 
   void NoteLeasesChanged();
-  void CountAppend(int64_t steps) { counts_.inserted += steps; }
-  void CountDraw(const Demand& demand, int64_t slices);
+  // What the limiter lets through only to prevent a deadlock is not counted, and so leaves no debt.
+  void CountAppend(int64_t steps);
+  void Charge(const Demand& demand, int64_t slices);
+  // Notes that a request had its answer, which for a poll may have been nothing.
+  void NoteDraw(const Demand& demand, bool served);
   void Reset();
 
-  const Counts& counts() const { return counts_; }
-  // They were counted for `saved`. Under another ratio, unit or min_steps, the balance starts at zero.
-  void Restore(const Counts& counts, const Table& saved);
+  Limiter& limiter() { return limiter_; }
 
  private:
-  double Balance(const SamplesPerInsert& limiter) const;
-  bool IsShort(const Demand& demand) const;
+  bool Tracks(const Demand& demand) const { return table_.limiter && demand.paced; }
   std::string DescribeShortage(const Demand& demand) const;
   const QueueIndex& queue(size_t sampler) const { return static_cast<const QueueIndex&>(*samplers_[sampler]); }
   bool Holds(size_t blocking_queue, const Steps& steps);
+  bool HoldsAnAppend(size_t blocking_queue);
   std::optional<size_t> QueueHolding(const Steps& steps);
   std::optional<size_t> QueueHoldingAnAppend();
 
@@ -92,9 +83,9 @@ class Gate {
 
   std::vector<const WaitingAppend*> appends_;
   std::vector<const Demand*> demands_;
-  std::optional<Demand> unmet_;       // Of the last draw, if it gave up for want of data. Its caller may be polling.
-  Clock::time_point newcomer_until_;  // So long, a further writer may be about to take a free environment.
-  Counts counts_;
+  Clock::time_point newcomer_until_;  // No deadlock is reported before this time: another writer may still connect.
+  Limiter limiter_;
+  DrawHistory history_;
 };
 
 }  // namespace replayring

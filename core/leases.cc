@@ -23,6 +23,7 @@ absl::StatusOr<Leases::Lease*> Leases::Acquire(const LeaseRequest& request) {
     ever_leased_[env] = true;
   }
   leased_ += std::ssize(envs);
+  expired_.erase(request.writer_id);
   return &(leases_[request.writer_id] = {
                .envs = std::move(envs), .expires = request.expires, .progress = Former(request.writer_id)});
 }
@@ -86,11 +87,21 @@ Leases::Lease* Leases::Renew(uint64_t writer_id) {
   return &found->second;
 }
 
-void Leases::Release(uint64_t writer_id) {
+absl::StatusOr<Leases::Lease*> Leases::Revive(const LeaseRequest& request) {
+  const Expired before = expired_.at(request.writer_id);
+  RR_ASSIGN_OR_RETURN(Lease* const lease, Within("the writer's lease expired", Acquire(request)));
+  lease->sequence = before.sequence;
+  lease->revivals = before.revivals + 1;
+  return lease;
+}
+
+void Leases::Release(uint64_t writer_id, bool expired) {
+  if (!expired) expired_.erase(writer_id);
   const auto released = leases_.extract(writer_id);
   if (released.empty()) return;
   for (const int64_t env : released.mapped().envs) owners_[env] = 0;
   leased_ -= std::ssize(released.mapped().envs);
+  if (expired) expired_[writer_id] = {released.mapped().sequence, released.mapped().revivals};
   if (released.mapped().expires) Remember(released.mapped().progress);
 }
 
@@ -111,6 +122,7 @@ void Leases::Remember(const WriterProgress& progress) {
   // After a restart, every environment may have a writer on its way back.
   if (std::ssize(former_order_) <= std::max(kRememberedWriters, std::ssize(owners_))) return;
   former_.erase(former_order_.front());
+  expired_.erase(former_order_.front());
   former_order_.pop_front();
 }
 
@@ -123,7 +135,8 @@ std::vector<uint64_t> Leases::Tick() {
   if (!expected_.empty() && ++ticks_ > kTicksToExpire) expected_ = {};
   std::vector<uint64_t> expired;
   for (auto& [writer_id, lease] : leases_) {
-    if (lease.expires && lease.holds == 0 && ++lease.silent_ticks > kTicksToExpire) expired.push_back(writer_id);
+    if (lease.expires && lease.keep_alive.use_count() == 1 && ++lease.silent_ticks > kTicksToExpire)
+      expired.push_back(writer_id);
   }
   return expired;
 }

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <deque>
 #include <map>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -40,7 +41,9 @@ class Leases {
     uint64_t sequence = 0;  // Of the last append stored.
     bool expires = true;
     int silent_ticks = 0;
-    int holds = 0;  // Appends that the server is keeping waiting.
+    uint64_t revivals = 0;  // How often it has expired and been taken up again.
+    // A call that the server keeps waiting has a copy of this, and the lease doesn't expire while there is one.
+    std::shared_ptr<void> keep_alive = std::make_shared<char>();
     WriterProgress progress = {};
 
     void CountAppend(int64_t steps) {
@@ -55,7 +58,11 @@ class Leases {
   absl::StatusOr<Lease*> Acquire(const LeaseRequest& request);
   // The writer's lease, which counts as a sign of life, or null.
   Lease* Renew(uint64_t writer_id);
-  void Release(uint64_t writer_id);
+  // After a lease has expired, its writer may turn out to have only been paused.
+  void Release(uint64_t writer_id, bool expired);
+  bool HasExpired(uint64_t writer_id) const { return expired_.contains(writer_id); }
+  // Gives such a writer a lease that goes on with the same sequence numbers, if its environments are still free.
+  absl::StatusOr<Lease*> Revive(const LeaseRequest& request);
 
   bool Owns(uint64_t writer_id, int64_t env) const {
     return env >= 0 && env < std::ssize(owners_) && owners_[env] == writer_id;
@@ -82,15 +89,21 @@ class Leases {
   std::vector<uint64_t> Tick();
 
  private:
+  struct Expired {
+    uint64_t sequence;
+    uint64_t revivals;
+  };
+
   absl::StatusOr<std::vector<int64_t>> LowestFree(const LeaseRequest& request) const;
   absl::Status CheckFree(std::span<const int64_t> envs) const;
 
   std::map<uint64_t, Lease> leases_;
   std::map<uint64_t, WriterProgress> former_;
-  std::deque<uint64_t> former_order_;  // Oldest first.
-  std::vector<uint64_t> owners_;       // By environment; 0 if free.
-  std::vector<uint64_t> expected_;     // Likewise, or empty.
-  int ticks_ = 0;                      // Since Expect().
+  std::map<uint64_t, Expired> expired_;  // Some of the former writers.
+  std::deque<uint64_t> former_order_;    // Oldest first.
+  std::vector<uint64_t> owners_;         // By environment; 0 if free.
+  std::vector<uint64_t> expected_;       // Likewise, or empty.
+  int ticks_ = 0;                        // Since Expect().
   std::vector<bool> ever_leased_;
   int64_t never_leased_;
   int64_t leased_ = 0;

@@ -23,6 +23,7 @@ struct DrawRequest {
   uint64_t batch_index = 0;  // Which of the seed's batches: a stream counts up.
   std::string sampler = {};  // None for a uniform draw.
   std::optional<int64_t> min_batch_size = {};
+  bool unpaced = false;  // The limiter neither holds nor counts it: it is one part of a batch from several shards.
 
   int64_t least() const { return min_batch_size.value_or(batch_size); }
 };
@@ -49,20 +50,28 @@ struct Query {
   std::vector<Stack> stack = {};
   std::optional<TransitionRequest> transitions = {};
   std::vector<Field> expected = {};  // The dtypes and whole shapes of the caller's own output arrays.
-  uint64_t client_id = 0;            // Only for counting learners.
+  uint64_t client_id = 0;            // By which the metrics and the limiter tell learners apart.
 
   int64_t batch_size() const;
 };
 
 // What a draw would find in one shard of a table.
 struct Mass {
-  double total = 0;  // Eligible starts, the sum of their weights, or queued slices. 0 if the draw would wait.
+  double available = 0;  // Eligible starts, the sum of their weights, or queued slices. 0 below min_steps.
+  double total = 0;      // The same, but 0 if a draw from this shard alone would wait.
   double least_probability = 0;
   int64_t num_envs = 0;
   uint64_t layout = 0;  // See LayoutHash.
   bool from_queue = false;
-  bool held = false;         // Whether only the limiter is in the way.
-  std::string waiting = {};  // Why the draw would wait.
+  std::vector<float> ages = {};  // For how many seconds each of a queue's first slices has waited.
+
+  bool held = false;                  // Whether the limiter holds draws.
+  std::optional<double> credit = {};  // See Limiter::credit.
+  int64_t limited_appends = 0;        // Appends that wait for the limiter.
+  int64_t writers = 0;
+
+  std::string waiting = {};   // Why the draw would wait.
+  std::string deadlock = {};  // Why this shard will get no more steps until the draw is served.
 };
 
 // A query in the terms of one table.

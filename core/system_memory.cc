@@ -28,11 +28,25 @@ int64_t SystemMemory(const std::filesystem::path& root) {
   return memory;
 }
 
-int64_t ResidentMemory() {
-  int64_t mapped_pages = 0;
-  int64_t resident_pages = 0;
-  std::ifstream("/proc/self/statm") >> mapped_pages >> resident_pages;
-  return resident_pages * sysconf(_SC_PAGESIZE);
+namespace {
+
+struct ResidentPages {
+  ResidentPages() {
+    int64_t mapped = 0;
+    std::ifstream("/proc/self/statm") >> mapped >> all >> of_files;
+  }
+
+  int64_t all = 0;
+  int64_t of_files = 0;
+};
+
+}  // namespace
+
+int64_t ResidentMemory() { return ResidentPages().all * sysconf(_SC_PAGESIZE); }
+
+int64_t AnonymousMemory() {
+  const ResidentPages pages;
+  return (pages.all - pages.of_files) * sysconf(_SC_PAGESIZE);
 }
 
 }  // namespace replayring

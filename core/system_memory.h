@@ -11,5 +11,7 @@ int64_t SystemMemory(const std::filesystem::path& root = "/");
 
 // What this process has in RAM, or 0 without /proc.
 int64_t ResidentMemory();
+// The part of that which is not files, such as its code, that the kernel could drop and read again.
+int64_t AnonymousMemory();
 
 }  // namespace replayring

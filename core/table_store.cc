@@ -79,6 +79,11 @@ TableInfo TableStore::Info() const {
   return info;
 }
 
+uint64_t TableStore::changes() const {
+  const MutexLock lock(mutex_);
+  return edits_ + appended_ + sampled_;
+}
+
 int64_t TableStore::Dropped() const {
   int64_t dropped = 0;
   for (const auto& sampler : samplers_) dropped += sampler->dropped();
@@ -120,6 +125,7 @@ void TableStore::Clear() {
   index_.Clear();
   for (const auto& sampler : samplers_) sampler->Clear();
   gate_.Reset();
+  ++edits_;
   writers_.NotifyAll();
 }
 
@@ -144,11 +150,12 @@ absl::Status TableStore::CloseIfFailed(const absl::Status& status) {
 absl::StatusOr<LeaseState> TableStore::OpenLease(const LeaseRequest& request, bool existing_only) {
   const MutexLock lock(mutex_);
   RR_RETURN_IF_ERROR(closed_);
-  if (existing_only) RR_RETURN_IF_ERROR(FindLease(request.writer_id).status());
-  const absl::StatusOr<Leases::Lease*> lease = leases_.Acquire(request);
+  const bool revive = existing_only && !request.envs.empty() && leases_.HasExpired(request.writer_id);
+  if (existing_only && !revive) RR_RETURN_IF_ERROR(FindLease(request.writer_id).status());
+  const absl::StatusOr<Leases::Lease*> lease = revive ? leases_.Revive(request) : leases_.Acquire(request);
   if (!lease.ok()) return Within(Label(table_), lease.status());
   gate_.NoteLeasesChanged();
-  return LeaseState{(*lease)->envs, (*lease)->sequence, leases_.Former(request.writer_id)};
+  return LeaseState{(*lease)->envs, (*lease)->sequence, leases_.Former(request.writer_id), (*lease)->revivals};
 }
 
 absl::StatusOr<uint64_t> TableStore::RenewLease(uint64_t writer_id) {
@@ -170,21 +177,25 @@ void TableStore::InterruptEpisode(int64_t env) {
   if (ring.open_start == ring.head) return;
   rings_.flag(env, (ring.head - 1) % table_.capacity) |= kStepLast | kStepInterrupted;
   index_.EndEpisode(env, ring.head);
+  ++edits_;
   for (const auto& sampler : samplers_) sampler->Interrupt(env);
 }
 
-WriterProgress TableStore::CloseLease(uint64_t writer_id) {
+WriterProgress TableStore::CloseLease(uint64_t writer_id, bool expired) {
   const MutexLock lock(mutex_);
   const Leases::Lease* lease = leases_.Renew(writer_id);
-  if (lease == nullptr) return leases_.Former(writer_id);
-  const std::vector<int64_t> envs = lease->envs;
+  const std::vector<int64_t> envs = lease != nullptr ? lease->envs : std::vector<int64_t>();
   const std::span<const RingExtent> extents = index_.rings();
   AwaitUnpinned(writer_id, [&](Pin& pin) {
     return std::ranges::any_of(envs, [&](int64_t env) { return pin.Blocks(env, extents[env].head); });
   });
-  if (!leases_.Has(writer_id)) return leases_.Former(writer_id);  // Another call closed it meanwhile.
+  lease = leases_.Renew(writer_id);
+  // Another call may have closed it meanwhile, and yet another have opened it with other environments.
+  if (lease != nullptr && lease->envs != envs) return leases_.Former(writer_id);
+  const bool held = lease != nullptr;
+  leases_.Release(writer_id, expired);
+  if (!held) return leases_.Former(writer_id);
   for (const int64_t env : envs) InterruptEpisode(env);
-  leases_.Release(writer_id);
   gate_.NoteLeasesChanged();
   writers_.NotifyAll();
   readers_.NotifyAll();
@@ -199,7 +210,7 @@ void TableStore::TickLeases() {
   }
   for (const uint64_t writer_id : expired) {
     meter_.CountExpiredLease();
-    CloseLease(writer_id);
+    CloseLease(writer_id, /*expired=*/true);
     LogWarning(Label(table_) + ": a silent writer's lease expired; its open episodes are marked as interrupted");
   }
 }
@@ -209,9 +220,9 @@ bool TableStore::AwaitUnpinned(uint64_t writer_id, absl::FunctionRef<bool(Pin&)>
   const auto pin_blocks = [&](Pin* pin) { return blocks(*pin); };
   if (std::ranges::none_of(pins_, pin_blocks)) return false;
   ++waiting_writers_;
-  if (Leases::Lease* lease = leases_.Renew(writer_id)) ++lease->holds;
+  const Leases::Lease* const lease = leases_.Renew(writer_id);
+  const std::shared_ptr<void> keep_alive = lease != nullptr ? lease->keep_alive : nullptr;
   while (std::ranges::any_of(pins_, pin_blocks)) writers_.Wait(mutex_);
-  if (Leases::Lease* lease = leases_.Renew(writer_id)) --lease->holds;
   if (--waiting_writers_ == 0) readers_.NotifyAll();
   return true;
 }

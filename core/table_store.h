@@ -32,6 +32,7 @@ struct LeaseState {
   std::vector<int64_t> envs;
   uint64_t sequence = 0;         // Of the last append stored.
   WriterProgress restored = {};  // What a checkpoint had of the writer.
+  uint64_t revivals = 0;
 };
 
 // Thread-safe.
@@ -50,18 +51,21 @@ class TableStore {
              std::unique_ptr<Kernels> kernels);
 
   const Table& table() const { return table_; }
+  uint64_t id() const { return id_; }
+  // Grows whenever anything changes that a checkpoint holds.
+  uint64_t changes() const;
   TableInfo Info() const;
   TableStats Stats();
   // Leaves what a checkpoint has restored out of the totals of Stats(), where it would look like a burst.
   void StartStats();
 
-  // With `existing_only`, fails rather than make a new lease.
+  // With `existing_only`, it finds the writer's lease or revives its expired one, and otherwise fails.
   absl::StatusOr<LeaseState> OpenLease(const LeaseRequest& request, bool existing_only = false);
   // Returns the sequence number of the writer's last append.
   absl::StatusOr<uint64_t> RenewLease(uint64_t writer_id);
   // Interrupts the writer's open episodes and frees its environments. Does nothing if it has no lease.
   // Returns what the table has of the writer.
-  WriterProgress CloseLease(uint64_t writer_id);
+  WriterProgress CloseLease(uint64_t writer_id, bool expired = false);
   // Counts one tick of silence against every lease, and closes those that expire.
   void TickLeases();
 
@@ -80,7 +84,10 @@ class TableStore {
   absl::StatusOr<BatchData> Sample(const Query& query, const Arrays& out, Allocator allocate, Wait& wait,
                                    GpuAllocator allocate_on_gpu = AllocateBatchOn);
   // Waits as a draw would, and draws nothing. It is no error if the wait runs out.
-  absl::StatusOr<Mass> Weigh(const Query& query, Wait& wait);
+  // With `peek` it never waits, and the limiter takes the request for one that other shards will serve.
+  absl::StatusOr<Mass> Weigh(const Query& query, bool peek, Wait& wait);
+  // Has the limiter count slices that were drawn unpaced, from any shard.
+  absl::Status Charge(const Query& query, int64_t slices);
 
   void Clear();
   // Fails all present and future requests with `reason`.
@@ -112,7 +119,7 @@ class TableStore {
   absl::Status Scatter(const SliceUpdate& update, Allocator allocate);
 
   absl::Status AwaitTurn() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::Status AwaitStarts(const Demand& demand, uint64_t client_id, Wait& wait) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status AwaitStarts(const Demand& demand, Wait& wait) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status Select(const Query& query, const ResolvedQuery& resolved, std::span<uint8_t> summaries,
                       Selection& selection, Wait& wait) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Unpin(Pin* pin);
@@ -141,6 +148,7 @@ class TableStore {
   int64_t appended_ ABSL_GUARDED_BY(mutex_) = 0;
   int64_t sampled_ ABSL_GUARDED_BY(mutex_) = 0;
   int64_t stale_updates_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t edits_ ABSL_GUARDED_BY(mutex_) = 0;        // The changes that are neither appends nor draws.
   TableInfo restored_ ABSL_GUARDED_BY(mutex_);        // Only its totals.
   Random seeds_ ABSL_GUARDED_BY(mutex_){RandomId()};  // For draws that bring none.
   // Scratch for one append.

@@ -16,12 +16,6 @@ absl::Status TableStore::Append(uint64_t writer_id, uint64_t sequence, const Ste
                                                         .copies = std::ssize(arrays.fields),
                                                         .runs = 2 * std::ssize(steps.envs)})));
   const MutexLock lock(mutex_);
-  RR_RETURN_IF_ERROR(FindLease(writer_id).status());
-  for (const int32_t env : steps.envs) {
-    if (!leases_.Owns(writer_id, env)) {
-      return InvalidArgument("{}: environment {} is not leased to this writer", Label(table_), env);
-    }
-  }
   RR_ASSIGN_OR_RETURN(Leases::Lease* const lease, AwaitRoom(writer_id, sequence, steps, wait));
   if (lease == nullptr) return absl::OkStatus();
   RR_RETURN_IF_ERROR(CloseIfFailed(Store(steps, arrays, *launch)));
@@ -52,15 +46,18 @@ absl::StatusOr<Leases::Lease*> TableStore::AwaitRoom(uint64_t writer_id, uint64_
   };
   const auto obstacle = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS { return Obstacle{gate_.WhyAppendWaits(steps)}; };
   const Gate::WaitingAppend waiting{writer_id, steps};
-  bool held = false;
+  std::shared_ptr<void> keep_alive;  // Set from the first wait for the gate on.
   const absl::Cleanup end_wait = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
-    if (!held) return;
-    gate_.EndWait(&waiting);
-    if (Leases::Lease* lease = leases_.Renew(writer_id)) --lease->holds;
+    if (keep_alive != nullptr) gate_.EndWait(&waiting);
   };
 
   for (;;) {
     RR_ASSIGN_OR_RETURN(Leases::Lease* const lease, FindLease(writer_id));
+    for (const int32_t env : steps.envs) {
+      if (!leases_.Owns(writer_id, env)) {
+        return InvalidArgument("{}: environment {} is not leased to this writer", Label(table_), env);
+      }
+    }
     if (sequence != 0 && sequence <= lease->sequence) return nullptr;
     if (sequence > lease->sequence + 1) {
       return FailedPrecondition("{}: expected the writer's append number {}, got {}", Label(table_),
@@ -71,8 +68,7 @@ absl::StatusOr<Leases::Lease*> TableStore::AwaitRoom(uint64_t writer_id, uint64_
       if (!AwaitUnpinned(writer_id, overwrites)) return lease;
       continue;
     }
-    if (!std::exchange(held, true)) {
-      ++lease->holds;
+    if (std::exchange(keep_alive, lease->keep_alive) == nullptr) {
       gate_.BeginWait(&waiting);
       readers_.NotifyAll();
     }

@@ -39,8 +39,10 @@ absl::Status CheckStored(const Table& table, const EpisodeIndex& index, const Na
   return absl::OkStatus();
 }
 
-Demand DemandOf(const DrawRequest& draw, const ResolvedQuery& resolved) {
-  return {resolved.rule, resolved.sampler, resolved.from_queue ? draw.least() : 1, resolved.from_queue};
+Demand DemandOf(const Query& query, const ResolvedQuery& resolved) {
+  const auto& draw = std::get<DrawRequest>(query.slices);
+  return {resolved.rule,       resolved.sampler, resolved.from_queue ? draw.least() : 1,
+          resolved.from_queue, query.client_id,  !draw.unpaced};
 }
 
 }  // namespace
@@ -88,30 +90,57 @@ absl::StatusOr<BatchData> TableStore::Sample(const Query& query, const Arrays& o
   return batch;
 }
 
-absl::StatusOr<Mass> TableStore::Weigh(const Query& query, Wait& wait) {
-  const auto* draw = std::get_if<DrawRequest>(&query.slices);
-  if (draw == nullptr) return InvalidArgument("only a draw can be weighed");
+absl::StatusOr<Mass> TableStore::Weigh(const Query& query, bool peek, Wait& wait) {
+  if (!std::holds_alternative<DrawRequest>(query.slices)) return InvalidArgument("only a draw can be weighed");
   meter_.SeeLearner(query.client_id);
   RR_ASSIGN_OR_RETURN(const ResolvedQuery resolved, ResolveQuery(table_, query));
-  Demand demand = DemandOf(*draw, resolved);
+  Demand demand = DemandOf(query, resolved);
   demand.least = std::max<int64_t>(demand.least, 1);
+  const bool one_of_several = !std::exchange(demand.paced, true);
   Mass mass{.num_envs = table_.num_envs, .layout = layout_, .from_queue = resolved.from_queue};
-
   const MutexLock lock(mutex_);
-  if (absl::Status status = AwaitStarts(demand, query.client_id, wait); !status.ok()) {
-    if (!absl::IsDeadlineExceeded(status)) return status;
-    mass.held = gate_.HoldOn(demand) == Hold::kSampleLimiter;
-    mass.waiting = gate_.WhyDrawWaits(demand);
-    return mass;
+  const absl::Status status = peek ? AwaitTurn() : AwaitStarts(demand, wait);
+  RR_RETURN_IF_ERROR(closed_);
+  if (one_of_several && absl::IsFailedPrecondition(status)) {
+    mass.deadlock = Message(status);  // Another shard may have the steps.
+  } else if (!absl::IsDeadlineExceeded(status)) {
+    RR_RETURN_IF_ERROR(status);
   }
+  if (peek) gate_.NoteDraw(demand, /*served=*/true);
+  mass.held = !gate_.LimiterAdmits(demand);
+  mass.credit = gate_.limiter().credit();
+  mass.limited_appends = gate_.CountLimitedAppends();
+  mass.writers = leases_.size();
+  const bool ready = gate_.AdmitsDraw(demand);
+  if (!ready) mass.waiting = gate_.WhyDrawWaits(demand);
+  demand.least = 1;
+  if (!ready && gate_.IsShort(demand)) return mass;
+
   double least = 1;
   if (resolved.sampler) {
-    std::tie(mass.total, least) = samplers_[*resolved.sampler]->Weigh();
+    std::tie(mass.available, least) = samplers_[*resolved.sampler]->Weigh();
+    mass.ages = samplers_[*resolved.sampler]->Ages(query.batch_size());
   } else {
-    mass.total = static_cast<double>(UniformSelector(index_, resolved.rule, /*draws=*/1).eligible());
+    mass.available = static_cast<double>(UniformSelector(index_, resolved.rule, /*draws=*/1).eligible());
   }
-  mass.least_probability = least / mass.total;
+  mass.total = ready ? mass.available : 0;
+  mass.least_probability = least / mass.available;
   return mass;
+}
+
+absl::Status TableStore::Charge(const Query& query, int64_t slices) {
+  if (!std::holds_alternative<DrawRequest>(query.slices)) return InvalidArgument("only a draw can be charged");
+  RR_ASSIGN_OR_RETURN(const ResolvedQuery resolved, ResolveQuery(table_, query));
+  RR_RETURN_IF_ERROR(CheckRange("slices", slices, 0, query.batch_size()));
+  Demand demand = DemandOf(query, resolved);
+  demand.paced = true;
+  const MutexLock lock(mutex_);
+  RR_RETURN_IF_ERROR(closed_);
+  gate_.Charge(demand, slices);
+  gate_.NoteDraw(demand, /*served=*/slices > 0);
+  ++edits_;
+  if (gate_.appends_wait()) writers_.NotifyAll();
+  return absl::OkStatus();
 }
 
 absl::Status TableStore::AwaitTurn() {
@@ -119,19 +148,19 @@ absl::Status TableStore::AwaitTurn() {
   return closed_;
 }
 
-absl::Status TableStore::AwaitStarts(const Demand& demand, uint64_t client_id, Wait& wait) {
+absl::Status TableStore::AwaitStarts(const Demand& demand, Wait& wait) {
   RR_RETURN_IF_ERROR(AwaitTurn());
   if (demand.least == 0 || gate_.AdmitsDraw(demand)) return absl::OkStatus();
 
   bool served = false;
   gate_.BeginWait(&demand);
-  const absl::Cleanup end_wait = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS { gate_.EndWait(&demand, served); };
+  const absl::Cleanup end_wait = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS { gate_.EndWait(&demand); };
   writers_.NotifyAll();
   const auto obstacle = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS { return Obstacle{gate_.WhyDrawWaits(demand)}; };
   while (!served) {
     RR_RETURN_IF_ERROR(gate_.CheckDeadlock(demand));
     RR_RETURN_IF_ERROR(Block(gate_.HoldOn(demand), readers_, wait, obstacle));
-    meter_.SeeLearner(client_id);
+    meter_.SeeLearner(demand.client_id);
     if (demand.from_queue && gate_.AdmitsDraw(demand)) {
       mutex_.Unlock();
       const absl::Status status = wait.CheckCancelled();
@@ -147,8 +176,8 @@ absl::Status TableStore::AwaitStarts(const Demand& demand, uint64_t client_id, W
 absl::Status TableStore::Select(const Query& query, const ResolvedQuery& resolved, std::span<uint8_t> summaries,
                                 Selection& selection, Wait& wait) {
   const auto& draw = std::get<DrawRequest>(query.slices);
-  const Demand demand = DemandOf(draw, resolved);
-  RR_RETURN_IF_ERROR(AwaitStarts(demand, query.client_id, wait));
+  const Demand demand = DemandOf(query, resolved);
+  RR_RETURN_IF_ERROR(AwaitStarts(demand, wait));
   if (demand.least == 0 && !gate_.AdmitsDraw(demand)) selection.envs = selection.starts = {};  // It never waits.
 
   Random random(draw.seed ? *draw.seed : seeds_.Next(), draw.batch_index);
@@ -160,7 +189,8 @@ absl::Status TableStore::Select(const Query& query, const ResolvedQuery& resolve
     selection.probability = selection.least_probability = 1.0 / static_cast<double>(selector.eligible());
   }
   sampled_ += std::ssize(selection.starts);
-  gate_.CountDraw(demand, std::ssize(selection.starts));
+  gate_.Charge(demand, std::ssize(selection.starts));
+  gate_.NoteDraw(demand, /*served=*/!selection.starts.empty());
   meter_.CountDraw(selection.envs, selection.starts, demand.steps(), index_.rings());
   if (gate_.appends_wait()) writers_.NotifyAll();
   return absl::OkStatus();

@@ -58,6 +58,7 @@ absl::Status TableStore::SetPriorities(const SliceUpdate& update, const Array& p
   const MutexLock lock(mutex_);
   RR_RETURN_IF_ERROR(CheckIds(ids));
   if (!repeats_.Admit(update.sender_id, update.sequence)) return absl::OkStatus();
+  ++edits_;
   auto& index = static_cast<PriorityIndex&>(*samplers_[sampler]);
   index.Settle();  // So that no more than one update is ever put off.
   for (size_t i = 0; i < ids.size(); ++i) {
@@ -99,7 +100,9 @@ absl::Status TableStore::Scatter(const SliceUpdate& update, Allocator allocate) 
     return std::ranges::any_of(
         update.ids, [&](const SliceId& id) { return id.table == id_ && pin.Blocks(id.env, id.start + id.rows); });
   });
+  RR_RETURN_IF_ERROR(closed_);  // The last checkpoint may have begun during that wait.
   if (!repeats_.Admit(update.sender_id, update.sequence)) return absl::OkStatus();
+  ++edits_;
   plan.runs.reserve(update.ids.size());
   for (int64_t slice = 0; slice < std::ssize(update.ids); ++slice) {
     const SliceId& id = update.ids[slice];

@@ -34,6 +34,18 @@ absl::Status CheckWeights(std::string_view name, const Arrays& arrays);
 // Contiguous copies of `arrays`, in one allocation.
 absl::StatusOr<Arrays> CloneArrays(const Arrays& arrays, Allocator allocate);
 
+// Remembers, beyond the life of the server, which versions have been given out.
+class VersionRecord {
+ public:
+  using Versions = std::map<std::string, int64_t, std::less<>>;
+
+  virtual ~VersionRecord() = default;
+  // The last version that earlier runs gave to each name.
+  virtual Versions Read() const = 0;
+  // Returns once a later run would find this version.
+  virtual void Reserve(std::string_view name, int64_t version) noexcept = 0;
+};
+
 // Thread-safe.
 class WeightStore {
  public:
@@ -42,11 +54,14 @@ class WeightStore {
   // Keeps `arrays`, which must own their memory, and returns their version. A retry that brings the `request_id` of
   // a recent call gets that call's version and changes nothing. 0 is no id. The version skips to `least_version`.
   absl::StatusOr<int64_t> Publish(std::string_view name, Arrays arrays, uint64_t request_id, int64_t least_version = 0);
-  absl::StatusOr<WeightSet> Fetch(std::string_view name, int64_t newer_than, Wait& wait);
+  // `from_other_run` says that the caller got version `newer_than` from another run of the server. If this run doesn't
+  // count on from there, its numbers say nothing about which is newer, and the caller gets the newest that it has.
+  absl::StatusOr<WeightSet> Fetch(std::string_view name, int64_t newer_than, Wait& wait, bool from_other_run = false);
 
   std::vector<NamedWeights> All() const;
-  // For a name that has nothing yet.
+  // These two are for the start of a server, in this order. Restore is for a name that has nothing yet.
   absl::Status Restore(NamedWeights saved);
+  void CountOnFrom(std::unique_ptr<VersionRecord> record);
 
   // Fails all present and future requests with `reason`, and hands over all that it has.
   std::vector<NamedWeights> Close(const absl::Status& reason);
@@ -59,10 +74,14 @@ class WeightStore {
     std::deque<std::pair<uint64_t, int64_t>> requests;  // The latest ids and their versions, newest first.
   };
 
+  int64_t Inherited(std::string_view name) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   std::vector<NamedWeights> AllLocked() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const std::shared_ptr<MemoryBudget> budget_;
+  Mutex publishing_;  // Taken first. It is held while a version goes to the disk, which fetches don't wait for.
+  std::unique_ptr<VersionRecord> record_ ABSL_GUARDED_BY(publishing_);
   mutable Mutex mutex_;
+  VersionRecord::Versions inherited_ ABSL_GUARDED_BY(mutex_);  // The last that earlier runs are known to have given.
   CondVar published_;
   absl::Status closed_ ABSL_GUARDED_BY(mutex_);
   std::map<std::string, Entry, std::less<>> entries_ ABSL_GUARDED_BY(mutex_);

@@ -1,4 +1,5 @@
 add_library(replayring_proto STATIC
+  address.cc
   array_codec.cc
   batch_codec.cc
   grpc_frame.cc

@@ -16,6 +16,7 @@ void EncodeDraw(const DrawRequest& draw, v1::Draw& message) {
   if (draw.seed) message.set_seed(*draw.seed);
   message.set_batch_index(draw.batch_index);
   message.set_sampler(draw.sampler);
+  message.set_unpaced(draw.unpaced);
   if (draw.min_batch_size) message.set_min_batch_size(*draw.min_batch_size);
 }
 
@@ -25,6 +26,7 @@ absl::StatusOr<DrawRequest> DecodeDraw(const v1::Draw& message) {
   if (message.boundary() != v1::BOUNDARY_UNSPECIFIED) {
     RR_ASSIGN_OR_RETURN(draw.boundary, DecodeEnum(message.boundary(), Boundary::kEpisode, Boundary::kPad));
   }
+  draw.unpaced = message.unpaced();
   if (message.has_seed()) draw.seed = message.seed();
   if (message.has_min_batch_size()) draw.min_batch_size = message.min_batch_size();
   return draw;
@@ -138,24 +140,44 @@ absl::StatusOr<Query> DecodeQuery(const v1::Query& message) {
 
 v1::WeighResponse EncodeMass(const Mass& mass) {
   v1::WeighResponse message;
+  message.set_available(mass.available);
   message.set_total(mass.total);
   message.set_least_probability(mass.least_probability);
   message.set_num_envs(mass.num_envs);
   message.set_layout(mass.layout);
   message.set_from_queue(mass.from_queue);
+  message.mutable_ages()->Add(mass.ages.begin(), mass.ages.end());
   message.set_held(mass.held);
+  if (mass.credit) message.set_credit(*mass.credit);
+  message.set_limited_appends(mass.limited_appends);
+  message.set_writers(mass.writers);
   message.set_waiting(mass.waiting);
+  message.set_deadlock(mass.deadlock);
   return message;
 }
 
 absl::StatusOr<Mass> DecodeMass(const v1::WeighResponse& message) {
-  if (!std::isfinite(message.total()) || message.total() < 0 || message.num_envs() < 1 ||
-      message.num_envs() > kMaxEnvs) {
-    return DataLoss("the server sent a total of {} for {} environments", message.total(), message.num_envs());
+  const auto finite = [](double value) { return std::isfinite(value); };
+  if (!finite(message.available()) || message.available() < 0 || !std::ranges::all_of(message.ages(), finite) ||
+      message.num_envs() < 1 || message.num_envs() > kMaxEnvs) {
+    return DataLoss("the server sent a total of {} for {} environments", message.available(), message.num_envs());
   }
-  return Mass{message.total(),  message.least_probability(), message.num_envs(),
-              message.layout(), message.from_queue(),        message.held(),
-              message.waiting()};
+  if (message.total() > message.available()) {
+    return FailedPrecondition("the server is too old to be a shard for this client; upgrade replayring there");
+  }
+  return Mass{.available = message.available(),
+              .total = message.total(),
+              .least_probability = message.least_probability(),
+              .num_envs = message.num_envs(),
+              .layout = message.layout(),
+              .from_queue = message.from_queue(),
+              .ages = {message.ages().begin(), message.ages().end()},
+              .held = message.held(),
+              .credit = message.has_credit() ? std::optional(message.credit()) : std::nullopt,
+              .limited_appends = std::clamp<int64_t>(message.limited_appends(), 0, kMaxEnvs),
+              .writers = message.writers(),
+              .waiting = message.waiting(),
+              .deadlock = message.deadlock()};
 }
 
 void EncodeBatch(const BatchData& batch, v1::Batch& message, Payload& payload) {

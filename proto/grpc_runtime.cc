@@ -1,15 +1,8 @@
 #include "proto/grpc_runtime.h"
 
-#include <arpa/inet.h>
 #include <grpc/grpc.h>
 
-#include <regex>
-
-#include "absl/strings/match.h"
 #include "core/fork.h"
-#include "core/sizes.h"
-#include "core/status.h"
-#include "core/text.h"
 
 namespace replayring {
 
@@ -33,25 +26,6 @@ absl::Status StartGrpc() {
     return ForkGuard();
   }();
   return kFirstUser.Check();
-}
-
-bool HostPort::loopback() const {
-  in_addr ipv4{};
-  if (inet_pton(AF_INET, host.c_str(), &ipv4) == 1) return ntohl(ipv4.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
-  return host == "[::1]" || absl::EqualsIgnoreCase(host, "localhost");
-}
-
-std::string HostPort::ToString() const { return fmt::format("{}:{}", host, port); }
-
-absl::StatusOr<HostPort> ParseHostPort(std::string_view address) {
-  constexpr int kLastPort = 65535;
-  const std::regex form(R"(([\w.-]+|\[[\w:.%]+\]):(\d{1,5}))");
-  std::match_results<std::string_view::const_iterator> parts;
-  if (std::ssize(address) > kMaxNameBytes || !std::regex_match(address.begin(), address.end(), parts, form) ||
-      std::stoi(parts[2]) > kLastPort) {
-    return InvalidArgument("expected an address of the form HOST:PORT, such as 127.0.0.1:7373, got {}", Quote(address));
-  }
-  return HostPort{parts[1], std::stoi(parts[2])};
 }
 
 }  // namespace replayring

@@ -56,7 +56,7 @@ absl::StatusOr<FileDescriptor> ConnectUnix(const std::string& path) {
     return connection;
   }
   absl::StatusCode code = absl::StatusCode::kPermissionDenied;
-  if (errno == EAGAIN) code = absl::StatusCode::kUnavailable;
+  if (errno == EAGAIN || errno == EINTR || errno == ENOMEM || errno == ENOBUFS) code = absl::StatusCode::kUnavailable;
   if (errno == ENOENT || errno == ECONNREFUSED) code = absl::StatusCode::kNotFound;
   if (errno == EMFILE || errno == ENFILE) code = absl::StatusCode::kResourceExhausted;
   const std::string cause = LastError();

@@ -2,11 +2,15 @@
 
 #include <openssl/err.h>
 #include <openssl/pem.h>
+#include <openssl/ssl.h>
 #include <openssl/x509.h>
 
+#include <filesystem>
 #include <memory>
+#include <regex>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_split.h"
 #include "core/files.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -81,7 +85,33 @@ absl::StatusOr<TlsFiles> TlsFiles::Load(const Path& cert, const Path& key, const
     return InvalidArgument("tls_key {} is not the key of the first certificate in tls_cert {}", Quote(*key),
                            Quote(*cert));
   }
+  const std::unique_ptr<SSL_CTX, decltype(&SSL_CTX_free)> context(SSL_CTX_new(TLS_method()), SSL_CTX_free);
+  if (context == nullptr || SSL_CTX_use_certificate(context.get(), own.get()) != 1) {
+    return InvalidArgument("OpenSSL finds the key or the signature of tls_cert {} too weak", Quote(*cert));
+  }
   return files;
+}
+
+absl::StatusOr<std::string> AuthoritiesOfEnvironment() {
+  const auto variable = [](const char* name) -> std::string {
+    const char* const value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
+    return value != nullptr ? value : "";
+  };
+  std::string pem;
+  if (const std::string file = variable("SSL_CERT_FILE"); !file.empty()) {
+    RR_ASSIGN_OR_RETURN(pem, ReadPem("SSL_CERT_FILE", file, "CERTIFICATE"));
+  }
+  const std::vector<std::string> folders = absl::StrSplit(variable("SSL_CERT_DIR"), ':', absl::SkipEmpty());
+  for (const std::string& folder : folders) {
+    std::error_code error;
+    for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
+         entry.increment(error)) {
+      // OpenSSL trusts only the files that `openssl rehash` has named, such as 5ad8a5d6.0.
+      if (!std::regex_match(entry->path().filename().string(), std::regex(R"([0-9a-f]{8}\.\d+)"))) continue;
+      pem += "\n" + ReadPem("SSL_CERT_DIR", entry->path(), "CERTIFICATE").value_or("");
+    }
+  }
+  return pem;
 }
 
 }  // namespace replayring

@@ -19,4 +19,8 @@ struct TlsFiles {
   std::string ca;
 };
 
+// The certificates that SSL_CERT_FILE and SSL_CERT_DIR name, as PEM. Other programs trust these in place of the
+// system's. Empty if neither is set.
+absl::StatusOr<std::string> AuthoritiesOfEnvironment();
+
 }  // namespace replayring

@@ -1,6 +1,9 @@
 add_library(replayring_server STATIC
+  acceptor.cc
   gpu_download.cc
   grpc_endpoint.cc
+  listener.cc
+  local_user.cc
   metrics.cc
   metrics_endpoint.cc
   request_wait.cc
@@ -10,7 +13,8 @@ add_library(replayring_server STATIC
   shm_session.cc
   shm_slots.cc)
 target_link_libraries(replayring_server PUBLIC replayring_core
-                      PRIVATE replayring_proto gRPC::grpc++_reflection prometheus-cpp::pull)
+                      PRIVATE replayring_proto gRPC::grpc++_reflection prometheus-cpp::core ${LIBEVENT_EXTRA} ${LIBEVENT_CORE})
+target_include_directories(replayring_server SYSTEM PRIVATE ${LIBEVENT_INCLUDE_DIR})
 
 add_library(replayring_config STATIC config.cc numbers.cc)
 target_link_libraries(replayring_config PUBLIC replayring_core

@@ -11,16 +11,22 @@
 #include <grpcpp/support/sync_stream.h>
 
 #include <deque>
+#include <functional>
 
 #include "absl/strings/match.h"
 #include "core/status.h"
 #include "proto/grpc_frame.h"
+#include "proto/grpc_runtime.h"
+#include "server/acceptor.h"
+#include "server/local_user.h"
 
 namespace replayring {
 namespace {
 
 constexpr int kMaxMessageBytes = 256 << 20;
 constexpr int kSpareSockets = 256;  // So that a server that is full can still say so.
+
+constexpr int64_t kBytesForRefusals = 16 << 20;
 
 using RawStream = grpc::ServerReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer>;
 
@@ -57,13 +63,16 @@ class GrpcIncomingCall final : public IncomingCall {
 // of method is a bidirectional stream, so one kind of handler serves them all. Each call has a thread to block on.
 class RawService final : public grpc::Service {
  public:
-  explicit RawService(replayring::Service service) : service_(std::move(service)) {
+  // Every call fails with `refusal`, unless that is OK.
+  RawService(replayring::Service service, absl::Status refusal)
+      : service_(std::move(service)), refusal_(std::move(refusal)) {
     using Handler = grpc::internal::BidiStreamingHandler<RawService, grpc::ByteBuffer, grpc::ByteBuffer>;
     for (const Method& method : ServiceMethods()) {
       const std::string& path = paths_.emplace_back(fmt::format("/{}/{}", kServiceName, method.name));
       const auto serve = [method](RawService* self, grpc::ServerContext* context, RawStream* stream) {
         GrpcIncomingCall call(*context, *stream);
-        const absl::Status status = ServeCall(self->service_, method, call);
+        const absl::Status status = self->refusal_.ok() ? ServeCall(self->service_, method, call) : self->refusal_;
+        if (!status.ok()) context->AddTrailingMetadata(kVerdictTrailer, "1");
         return grpc::Status(static_cast<grpc::StatusCode>(status.code()), Message(status));
       };
       AddMethod(new grpc::internal::RpcServiceMethod(path.c_str(), grpc::internal::RpcMethod::BIDI_STREAMING,
@@ -73,6 +82,7 @@ class RawService final : public grpc::Service {
 
  private:
   const replayring::Service service_;
+  const absl::Status refusal_;
   std::deque<std::string> paths_;  // gRPC keeps pointers to them.
 };
 
@@ -95,26 +105,28 @@ std::shared_ptr<grpc::ServerCredentials> CredentialsFor(const TlsFiles& tls) {
   return grpc::SslServerCredentials(options);
 }
 
-class Endpoint final : public GrpcEndpoint {
+// A gRPC server for connections that have been accepted elsewhere.
+class ConnectionServer {
  public:
-  Endpoint(const Service& service, const HostPort& address, const TlsFiles& tls) : service_(service) {
+  ConnectionServer(const Service& service, const TlsFiles& tls, const absl::Status& refusal)
+      : service_(service, refusal) {
     [[maybe_unused]] static const bool kPluginsAdded = [] {
       grpc::EnableDefaultHealthCheckService(true);
       grpc::reflection::InitProtoReflectionServerBuilderPlugin();
       return true;
     }();
     grpc::ServerBuilder builder;
-    builder.AddListeningPort(address.ToString(), CredentialsFor(tls), &port_);
+    entrance_ = builder.experimental().AddExternalConnectionAcceptor(
+        grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, CredentialsFor(tls));
     builder.RegisterService(&service_);
     if (!service.database->keyring().empty()) builder.SetOption(std::make_unique<NoReflection>());
     builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
     // For what gRPC holds before a method has seen it.
     builder.SetResourceQuota(
-        grpc::ResourceQuota().Resize(service.database->budget().most_in_transit() + 4 * int64_t{kMaxMessageBytes}));
+        grpc::ResourceQuota().Resize(refusal.ok() ? service.database->memory_plan().network : kBytesForRefusals));
     // Sockets without a call. Older releases of gRPC ignore it.
     builder.AddChannelArgument("grpc.max_allowed_incoming_connections",
-                               static_cast<int>(service.admission->most()) + kSpareSockets);
-    builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);  // Or two servers would silently share a port.
+                               static_cast<int>(refusal.ok() ? service.admission->most() : 0) + kSpareSockets);
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMs);
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kKeepaliveTimeoutMs);
     builder.AddChannelArgument(kPingTimeoutArgument, kKeepaliveTimeoutMs);
@@ -124,30 +136,68 @@ class Endpoint final : public GrpcEndpoint {
     if (server_ != nullptr) server_->GetHealthCheckService()->SetServingStatus(std::string(kServiceName), true);
   }
 
-  Endpoint(const Endpoint&) = delete;
-  Endpoint& operator=(const Endpoint&) = delete;
-  ~Endpoint() override {
+  ConnectionServer(const ConnectionServer&) = delete;
+  ConnectionServer& operator=(const ConnectionServer&) = delete;
+  ~ConnectionServer() {
     if (server_ != nullptr) server_->Shutdown(std::chrono::system_clock::now());
   }
 
-  int port() const override { return server_ != nullptr ? port_ : 0; }
+  absl::Status started() const { return server_ != nullptr ? absl::OkStatus() : Unavailable("gRPC did not start"); }
+
+  absl::Status Serve(int listener, int connection) {
+    RR_RETURN_IF_ERROR(started());
+    grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters parameters;
+    parameters.listener_fd = listener;
+    parameters.fd = connection;
+    entrance_->HandleNewConnection(&parameters);
+    return absl::OkStatus();
+  }
 
  private:
   RawService service_;
-  int port_ = 0;
+  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> entrance_;
   std::unique_ptr<grpc::Server> server_;
+};
+
+// Other users' connections go to a second gRPC server, which only tells them why they are refused.
+class Endpoint final : public GrpcEndpoint {
+ public:
+  Endpoint(const Service& service, TlsFiles tls)
+      : service_(service), tls_(std::move(tls)), server_(service, tls_, absl::OkStatus()) {}
+
+  absl::Status Accept(std::unique_ptr<Listener> listener) {
+    RR_RETURN_IF_ERROR(server_.started());
+    port_ = listener->port();
+    acceptor_.emplace(std::move(listener), std::bind_front(&Endpoint::Serve, this));
+    return absl::OkStatus();
+  }
+
+  int port() const override { return port_; }
+
+ private:
+  absl::Status Serve(int listener, int connection) {
+    absl::Status user = service_.own_user_only ? CheckOwnUser(connection) : absl::OkStatus();
+    if (user.ok()) return server_.Serve(listener, connection);
+    if (!absl::IsPermissionDenied(user)) return user;
+    if (!refuser_) refuser_.emplace(service_, tls_, user);
+    return refuser_->Serve(listener, connection);
+  }
+
+  const Service service_;
+  const TlsFiles tls_;
+  ConnectionServer server_;
+  std::optional<ConnectionServer> refuser_;
+  int port_ = 0;
+  std::optional<Acceptor> acceptor_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<GrpcEndpoint>> GrpcEndpoint::Start(const Service& service, const HostPort& address,
                                                                   const TlsFiles& tls) {
-  auto endpoint = std::make_unique<Endpoint>(service, address, tls);
-  if (endpoint->port() == 0) {
-    return FailedPrecondition(
-        "cannot listen on {}: the port is in use or privileged, or the host is not this machine{}", address.ToString(),
-        tls.cert.empty() ? "" : ", or OpenSSL finds the key of tls_cert too weak");
-  }
+  RR_ASSIGN_OR_RETURN(std::unique_ptr<Listener> listener, Listener::Open(address));
+  auto endpoint = std::make_unique<Endpoint>(service, tls);
+  RR_RETURN_IF_ERROR(endpoint->Accept(std::move(listener)));
   return endpoint;
 }
 

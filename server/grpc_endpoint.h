@@ -4,7 +4,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "proto/grpc_runtime.h"
+#include "proto/address.h"
 #include "proto/tls.h"
 #include "server/service.h"
 

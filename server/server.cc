@@ -5,10 +5,12 @@
 #include "core/database.h"
 #include "core/fork.h"
 #include "core/log.h"
+#include "core/process_end.h"
 #include "core/schema.h"
 #include "core/sizes.h"
 #include "core/status.h"
 #include "core/text.h"
+#include "proto/grpc_runtime.h"
 #include "server/grpc_endpoint.h"
 #include "server/metrics_endpoint.h"
 #include "server/shm_endpoint.h"
@@ -54,16 +56,12 @@ absl::StatusOr<std::optional<HostPort>> MetricsAddress(const ServerOptions& opti
 }
 
 absl::Status Fill(Database& database, const std::vector<Table>& tables, const ServerOptions& options) {
-  if (options.checkpoint_dir) {
-    Wait wait(Wait::kEndless, {.cancelled = [&] {
-                const bool interrupted = options.interrupted && options.interrupted();
-                return interrupted ? absl::CancelledError("interrupted") : absl::OkStatus();
-              }});
-    return database.UseCheckpoints({*options.checkpoint_dir, options.checkpoint_interval, options.checkpoint_keep},
-                                   tables, wait);
-  }
-  for (const Table& table : tables) RR_RETURN_IF_ERROR(database.CreateTable(table));
-  return absl::OkStatus();
+  Wait wait(Wait::kEndless, {.cancelled = [&] {
+              const bool interrupted = options.interrupted && options.interrupted();
+              return interrupted ? absl::CancelledError("interrupted") : absl::OkStatus();
+            }});
+  return database.Fill(
+      tables, {options.checkpoint_dir, options.checkpoint_interval, options.checkpoint_keep, options.restore}, wait);
 }
 
 }  // namespace
@@ -82,16 +80,17 @@ class Server::Impl {
   Impl& operator=(const Impl&) = delete;
   ~Impl() { Stop(); }
 
+  void SaveWhenTheProcessEnds() {
+    end_task_.emplace(EndTask::Stage::kSave, [this](Ending ending, Wait& wait) {
+      if (ending == Ending::kPossible) return database_->Checkpoint("", wait).IgnoreError();  // A failure is logged.
+      if (const absl::Status status = StopAndSave(); !status.ok()) LogWarning(Message(status));
+    });
+  }
+
   absl::Status Shutdown() {
     if (database_->fork_guard().forked()) return absl::OkStatus();
-    const MutexLock lock(mutex_);
-    // First, so that no call is still waiting when the endpoints join their threads, and that the last checkpoint has
-    // every step that was acknowledged.
-    const std::optional<Contents> contents = database_->Shutdown();
-    grpc_.reset();
-    shm_.reset();
-    absl::Status status = contents ? database_->SaveLast(*contents) : absl::OkStatus();
-    metrics_.reset();  // It can take seconds, which the save must not wait for.
+    absl::Status status = StopAndSave();
+    if (end_task_) end_task_->Cancel();
     return status;
   }
 
@@ -104,6 +103,18 @@ class Server::Impl {
   const std::optional<std::string>& metrics_address() const { return metrics_address_; }
 
  private:
+  absl::Status StopAndSave() {
+    const MutexLock lock(mutex_);
+    // First, so that no call is still waiting when the endpoints join their threads, and that the last checkpoint has
+    // every step that was acknowledged.
+    const std::optional<Contents> contents = database_->Shutdown();
+    grpc_.reset();
+    shm_.reset();
+    absl::Status status = contents ? database_->SaveLast(*contents) : absl::OkStatus();
+    metrics_.reset();
+    return status;
+  }
+
   const std::shared_ptr<Database> database_;
   const std::string address_;
   const std::optional<std::string> metrics_address_;
@@ -111,6 +122,7 @@ class Server::Impl {
   std::unique_ptr<GrpcEndpoint> grpc_ ABSL_GUARDED_BY(mutex_);
   std::unique_ptr<ShmEndpoint> shm_ ABSL_GUARDED_BY(mutex_);
   std::unique_ptr<MetricsEndpoint> metrics_ ABSL_GUARDED_BY(mutex_);
+  std::optional<EndTask> end_task_;
 };
 
 absl::StatusOr<Server> Server::Start(const std::vector<Table>& tables, const ServerOptions& options) {
@@ -131,19 +143,25 @@ absl::StatusOr<Server> Server::Start(const std::vector<Table>& tables, const Ser
   RR_RETURN_IF_ERROR(Fill(*database, tables, options));
 
   Service service{database, std::make_shared<Admission>(options.max_connections)};
+  const bool open_to_others = !database->keyring().empty() || options.allow_unauthenticated;
+  service.own_user_only = !open_to_others;
   std::unique_ptr<MetricsEndpoint> metrics;
   if (metrics_address) {
     RR_ASSIGN_OR_RETURN(metrics, MetricsEndpoint::Start(service, *metrics_address));
     LogInfo(fmt::format("serving metrics on http://{}/metrics", metrics->address().ToString()));
   }
+  if (options.tls_client_ca) service.own_user_only = false;  // Certificates let others in, but not to the metrics.
   RR_ASSIGN_OR_RETURN(std::unique_ptr<ShmEndpoint> shm, ShmEndpoint::Start(service, options));
   if (shm != nullptr) service.shm_socket = shm->path();
   RR_ASSIGN_OR_RETURN(std::unique_ptr<GrpcEndpoint> grpc, GrpcEndpoint::Start(service, address, tls));
   address.port = grpc->port();
   LogInfo(fmt::format("serving on {}{} with a memory limit of {}", address.ToString(),
                       shm != nullptr ? " and " + Quote(shm->path()) : "", FormatBytes(database->budget().limit())));
-  return Server(
-      MakeSharedUnlessForked<Impl>(database, std::move(grpc), std::move(shm), std::move(metrics), address.ToString()));
+  auto impl =
+      MakeSharedUnlessForked<Impl>(database, std::move(grpc), std::move(shm), std::move(metrics), address.ToString());
+  if (options.checkpoint_dir) impl->SaveWhenTheProcessEnds();
+  database->ConfirmRestore();
+  return Server(std::move(impl));
 }
 
 Server::Server(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}

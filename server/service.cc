@@ -25,6 +25,10 @@ absl::StatusOr<Wait> WaitFor(const Request& request, IncomingCall& call, Notify 
   return RequestWait(TimeoutOf(request), [&call] { return call.cancelled(); }, std::move(notify));
 }
 
+absl::StatusOr<Wait> WaitWhileConnected(IncomingCall& call, Notify notify = nullptr) {
+  return RequestWait(Wait::kEndless, [&call] { return call.cancelled(); }, std::move(notify));
+}
+
 template <typename Response>
 Notify NoticesTo(IncomingCall& call) {
   return [&call](const std::string& reason) {
@@ -102,6 +106,7 @@ absl::Status GetTable(const Service& service, const v1::GetTableRequest& request
   RR_ASSIGN_OR_RETURN(const auto store, service.database->Find(request.table()));
   const TableInfo info = store->Info();
   EncodeTable(info.table, *response.mutable_table());
+  response.set_table_id(store->id());
   response.set_steps(info.steps);
   response.set_appended(info.appended);
   response.set_sampled(info.sampled);
@@ -129,6 +134,7 @@ absl::Status OpenWriter(const Service& service, const v1::OpenWriterRequest& req
   EncodeTable(store->table(), *response.mutable_table());
   response.mutable_envs()->Add(lease.envs.begin(), lease.envs.end());
   response.set_sequence(lease.sequence);
+  response.set_revivals(lease.revivals);
   response.set_run_id(service.database->run_id());
   response.set_lease_timeout_seconds(service.database->lease_timeout());
   EncodeRestored(lease.restored, *response.mutable_restored());
@@ -170,13 +176,12 @@ absl::Status Append(Database& database, IncomingCall& call, v1::AppendRequest& r
     response.set_sequence(stored);
   } else {
     RenewingStream rest(call, *store, request.writer_id());
+    RR_ASSIGN_OR_RETURN(Wait wait, WaitWhileConnected(call, NoticesTo<v1::AppendResponse>(call)));
+    wait.CancelOn([&] { return store->RenewLease(request.writer_id()).status(); });  // The writer is not at fault.
+    const auto allocate = [&](int64_t bytes) { return AllocateInTransit(database, Traffic::kActors, bytes, wait); };
     RR_ASSIGN_OR_RETURN(const WholePayload payload,
-                        ReadRemainder(rest, std::move(first), request.payload_size(),
-                                      [&](int64_t bytes) { return AllocateInTransit(database, bytes); }));
+                        ReadRemainder(rest, std::move(first), request.payload_size(), allocate));
     RR_ASSIGN_OR_RETURN(const Steps steps, DecodeSteps(request, payload));
-    RR_ASSIGN_OR_RETURN(
-        Wait wait,
-        RequestWait(Wait::kEndless, [&call] { return call.cancelled(); }, NoticesTo<v1::AppendResponse>(call)));
     RR_RETURN_IF_ERROR(store->Append(request.writer_id(), request.sequence(), steps, wait));
     response.set_sequence(request.sequence());
   }
@@ -193,11 +198,12 @@ absl::Status CheckAppend(const Service& service, const v1::CheckAppendRequest& r
 
 absl::Status Update(Database& database, IncomingCall& call, v1::UpdateRequest& request, Payload first) {
   RR_ASSIGN_OR_RETURN(const auto store, database.Find(request.table()));
-  const auto allocate = [&](int64_t bytes) { return AllocateInTransit(database, bytes); };
+  RR_ASSIGN_OR_RETURN(Wait wait, WaitWhileConnected(call));
+  const auto allocate = [&](int64_t bytes) { return AllocateInTransit(database, Traffic::kLearners, bytes, wait); };
   RR_ASSIGN_OR_RETURN(const WholePayload payload,
                       ReadRemainder(call, std::move(first), request.payload_size(), allocate));
   RR_ASSIGN_OR_RETURN(const SliceUpdate update, DecodeUpdate(request, payload));
-  RR_RETURN_IF_ERROR(store->Apply(update, allocate));
+  RR_RETURN_IF_ERROR(store->Apply(update, [&](int64_t bytes) { return AllocateScratch(database, bytes); }));
   const v1::UpdateResponse response;
   RR_RETURN_IF_ERROR(call.Write(&response, {}));
   store->Settle();
@@ -217,7 +223,7 @@ absl::StatusOr<std::shared_ptr<GpuBlock>> Gather(Database& database, const v1::Q
   };
   const auto allocate = [&](int64_t bytes) -> absl::StatusOr<Buffer> {
     RR_RETURN_IF_ERROR(count(bytes));
-    return AllocateInTransit(database, bytes);
+    return AllocateInTransit(database, Traffic::kLearners, bytes, wait);
   };
   const auto allocate_on_gpu = [&](Gpu& gpu, int64_t bytes) -> absl::StatusOr<std::shared_ptr<GpuBlock>> {
     RR_RETURN_IF_ERROR(count(bytes));
@@ -269,8 +275,17 @@ absl::Status Weigh(Database& database, IncomingCall& call, v1::WeighRequest& req
   RR_ASSIGN_OR_RETURN(Wait wait, WaitFor(request.query(), call, nullptr));
   RR_ASSIGN_OR_RETURN(const Query query, DecodeQuery(request.query()));
   RR_ASSIGN_OR_RETURN(const auto store, database.Find(query.table));
-  RR_ASSIGN_OR_RETURN(const Mass mass, store->Weigh(query, wait));
+  RR_ASSIGN_OR_RETURN(const Mass mass, store->Weigh(query, request.peek(), wait));
   const v1::WeighResponse response = EncodeMass(mass);
+  return call.Write(&response, {});
+}
+
+absl::Status Charge(Database& database, IncomingCall& call, v1::ChargeRequest& request,
+                    Payload /*unused*/) {  // NOLINT(performance-unnecessary-value-param)
+  RR_ASSIGN_OR_RETURN(const Query query, DecodeQuery(request.query()));
+  RR_ASSIGN_OR_RETURN(const auto store, database.Find(query.table));
+  RR_RETURN_IF_ERROR(store->Charge(query, request.slices()));
+  const v1::ChargeResponse response;
   return call.Write(&response, {});
 }
 
@@ -281,7 +296,9 @@ absl::Status Publish(const Service& service, IncomingCall& call) {
   RR_RETURN_IF_ERROR(ReadOnlyRequest(call, request, first));
   Reservation in_transit;  // Until the weights count as stored.
   const auto allocate = [&](int64_t bytes) -> absl::StatusOr<Buffer> {
-    RR_ASSIGN_OR_RETURN(in_transit, database.budget().ReserveTransit(bytes));
+    RR_RETURN_IF_ERROR(database.budget().CheckTransit(bytes));
+    RR_ASSIGN_OR_RETURN(Wait wait, WaitWhileConnected(call));
+    RR_ASSIGN_OR_RETURN(in_transit, database.budget().ReserveTransit(Traffic::kLearners, bytes, wait));
     return database.pool().Acquire(bytes);
   };
   RR_ASSIGN_OR_RETURN(const WholePayload payload,
@@ -305,10 +322,13 @@ absl::Status Fetch(const Service& service, IncomingCall& call) {
   Payload unused;
   RR_RETURN_IF_ERROR(ReadOnlyRequest(call, request, unused));
   RR_ASSIGN_OR_RETURN(Wait wait, WaitFor(request, call, NoticesTo<v1::FetchResponse>(call)));
-  RR_ASSIGN_OR_RETURN(const WeightSet weights, database.weights().Fetch(request.name(), request.newer_than(), wait));
+  const bool from_other_run = request.run_id() != 0 && request.run_id() != database.run_id();
+  RR_ASSIGN_OR_RETURN(const WeightSet weights,
+                      database.weights().Fetch(request.name(), request.newer_than(), wait, from_other_run));
   v1::FetchResponse response;
   Payload payload;
   response.set_version(weights.version);
+  response.set_run_id(database.run_id());
   EncodeArrays(weights.arrays, *response.mutable_arrays(), payload);
   response.set_payload_size(payload.size());
   return WriteInParts(call, response, payload);
@@ -320,7 +340,7 @@ absl::Status Checkpoint(const Service& service, IncomingCall& call) {
   Payload unused;
   RR_RETURN_IF_ERROR(ReadOnlyRequest(call, request, unused));
   RR_ASSIGN_OR_RETURN(Wait wait, WaitFor(request, call, NoticesTo<v1::CheckpointResponse>(call)));
-  RR_ASSIGN_OR_RETURN(*response.mutable_path(), service.database->Checkpoint(wait));
+  RR_ASSIGN_OR_RETURN(*response.mutable_path(), service.database->Checkpoint(request.name(), wait));
   return call.Write(&response, {});
 }
 
@@ -348,15 +368,19 @@ constexpr auto kMethods = std::to_array<Method>({
     {"Publish", kLearn, kRefused, Publish},
     {"Fetch", kFetch, kRefused, Fetch},
     {"Checkpoint", kManage, kUncounted, Checkpoint},
+    {"Charge", kLearn, kRetried, EachRequest<v1::ChargeRequest, Charge>},
 });
 
 }  // namespace
 
-absl::StatusOr<Buffer> AllocateInTransit(Database& database, int64_t bytes) {
-  // gRPC buffers as much for any call, and a learner's huge batch must not get an ordinary append refused.
-  constexpr int64_t kUncountedBytes = int64_t{4} << 20;
-  if (bytes <= kUncountedBytes) return database.pool().Acquire(bytes);
-  RR_ASSIGN_OR_RETURN(Reservation reservation, database.budget().ReserveTransit(bytes));
+absl::StatusOr<Buffer> AllocateScratch(Database& database, int64_t bytes) {
+  if (bytes > kSmallRequestBytes) RR_RETURN_IF_ERROR(database.budget().CheckTransit(bytes));
+  return database.pool().Acquire(bytes);
+}
+
+absl::StatusOr<Buffer> AllocateInTransit(Database& database, Traffic traffic, int64_t bytes, Wait& wait) {
+  RR_ASSIGN_OR_RETURN(Reservation reservation,
+                      database.budget().ReserveTransit(traffic, BufferPool::BlockSize(bytes), wait));
   RR_ASSIGN_OR_RETURN(Buffer buffer, database.pool().Acquire(bytes));
   std::byte* const start = buffer.get();
   return Buffer(std::make_shared<std::pair<Reservation, Buffer>>(std::move(reservation), std::move(buffer)), start);

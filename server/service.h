@@ -26,6 +26,7 @@ struct Service {
   std::shared_ptr<Database> database;
   std::shared_ptr<Admission> admission;
   std::string shm_socket = {};  // Empty if there is none.
+  bool own_user_only = false;   // Whether the endpoints refuse the host's other users.
 };
 
 struct Method {
@@ -37,7 +38,9 @@ struct Method {
 };
 
 // Memory that counts against the budget for as long as the request, or gRPC, holds it.
-absl::StatusOr<Buffer> AllocateInTransit(Database& database, int64_t bytes);
+absl::StatusOr<Buffer> AllocateInTransit(Database& database, Traffic traffic, int64_t bytes, Wait& wait);
+// Memory for an update's converted values. It doesn't wait, because the update's own payload may be what is in the way.
+absl::StatusOr<Buffer> AllocateScratch(Database& database, int64_t bytes);
 
 std::span<const Method> ServiceMethods();
 

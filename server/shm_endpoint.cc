@@ -12,6 +12,7 @@
 #include "core/log.h"
 #include "core/status.h"
 #include "core/text.h"
+#include "server/local_user.h"
 #include "server/shm_session.h"
 
 namespace replayring {
@@ -104,8 +105,10 @@ ShmEndpoint::~ShmEndpoint() {
 void ShmEndpoint::AcceptConnections() {
   for (;;) {
     FileDescriptor socket(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
+    const bool stranger = socket.valid() && service_.own_user_only && !CheckOwnUser(socket.get()).ok();
     const MutexLock lock(mutex_);
     if (stopping_) return;
+    if (stranger) continue;  // A client is told why over gRPC, where it has to ask for this socket.
     if (socket.valid() && StartServing(std::move(socket))) continue;
     changed_.WaitUntil(mutex_, Clock::now() + Wait::kTick);  // Out of descriptors or threads, until a client leaves.
   }

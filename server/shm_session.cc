@@ -70,7 +70,7 @@ class ShmSession {
   }
 
   absl::Status ApplyUpdate(const v1::UpdateRequest& message) {
-    const auto allocate = [this](int64_t bytes) { return AllocateInTransit(database_, bytes); };
+    const auto allocate = [this](int64_t bytes) { return AllocateScratch(database_, bytes); };
     WholePayload payload{nullptr, std::ssize(message.payload())};
     RR_ASSIGN_OR_RETURN(payload.buffer, allocate(payload.size));  // For its alignment.
     message.payload().copy(reinterpret_cast<char*>(payload.buffer.get()), payload.size);
@@ -85,26 +85,26 @@ class ShmSession {
     RR_ASSIGN_OR_RETURN(const Query query, DecodeQuery(message));
     RR_ASSIGN_OR_RETURN(const auto store, database_.Find(query.table));
     return store->Sample(
-        query, {}, [this](int64_t bytes) { return Allocate(bytes); }, wait,
-        [this](Gpu& gpu, int64_t bytes) { return AllocateOn(gpu, bytes); });
+        query, {}, [&](int64_t bytes) { return Allocate(bytes, wait); }, wait,
+        [&](Gpu& gpu, int64_t bytes) { return AllocateOn(gpu, bytes, wait); });
   }
 
-  absl::StatusOr<Buffer> Allocate(int64_t bytes) {
+  absl::StatusOr<Buffer> Allocate(int64_t bytes, Wait& wait) {
     // Fresh pages can come this slowly in a virtual machine. A short timeout must not cut off a batch that is due.
     constexpr int64_t kLeastBytesPerSecond = int64_t{64} << 20;
     if (bytes >= kLeastBytesPerSecond) {
       SendNotice("the server is gathering a batch of " + FormatBytes(bytes),
                  static_cast<double>(bytes) / kLeastBytesPerSecond);
     }
-    return SlotsOn(nullptr).Prepare(bytes);
+    return SlotsOn(nullptr).Prepare(bytes, wait);
   }
 
-  absl::StatusOr<std::shared_ptr<GpuBlock>> AllocateOn(Gpu& gpu, int64_t bytes) {
+  absl::StatusOr<std::shared_ptr<GpuBlock>> AllocateOn(Gpu& gpu, int64_t bytes, Wait& wait) {
     if (std::ranges::find(request_.gpus(), gpu.uuid()) == request_.gpus().end()) {
       response_.set_unlisted_gpu(gpu.uuid());
       return FailedPrecondition(R"(is on a GPU whose memory this client doesn't map; connect with transport="grpc")");
     }
-    RR_ASSIGN_OR_RETURN(Buffer memory, SlotsOn(&gpu).Prepare(bytes));
+    RR_ASSIGN_OR_RETURN(Buffer memory, SlotsOn(&gpu).Prepare(bytes, wait));
     return std::make_shared<GpuBlock>(gpu, std::move(memory));
   }
 

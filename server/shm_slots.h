@@ -36,7 +36,7 @@ class ShmSlots {
   void Release(uint64_t id);
 
   // Finds or makes a slot to fill. It stays idle unless Deliver() is the next call.
-  absl::StatusOr<Buffer> Prepare(int64_t bytes);
+  absl::StatusOr<Buffer> Prepare(int64_t bytes, Wait& wait);
   Delivery Deliver();
 
   // Drops the idle slots that are over the limit, and returns all that were dropped since the last call.
@@ -51,7 +51,7 @@ class ShmSlots {
     FileDescriptor unsent;
   };
 
-  absl::Status Allocate(Slot& slot);
+  absl::Status Allocate(Slot& slot, Wait& wait);
   void DropOldest();
 
   MemoryBudget& budget_;

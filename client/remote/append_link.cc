@@ -42,7 +42,9 @@ absl::Status AppendLink::Send(uint64_t sequence, const Steps* steps, Wait& wait)
   request.set_sequence(sequence);
   if (steps != nullptr) EncodeSteps(*steps, request, payload);
   request.set_payload_size(payload.size());
-  if (stream_ == nullptr) stream_ = channel_->Start("Append", wait);
+  if (stream_ == nullptr) {
+    RR_ASSIGN_OR_RETURN(stream_, channel_->Start("Append", wait));
+  }
   stream_->Bind(wait);
   return WriteInParts(*stream_, request, payload);
 }
@@ -93,7 +95,8 @@ absl::StatusOr<AppendLink::Resumed> AppendLink::Resume(Wait& wait) {
                               DescribeDifference(table, table_));
   }
   lease_timeout_ = response.lease_timeout_seconds();
-  return Resumed{NoteRun(response), response.sequence()};
+  const bool revived = std::exchange(revivals_, response.revivals()) < response.revivals();
+  return Resumed{NoteRun(response), response.sequence(), revived};
 }
 
 absl::StatusOr<std::optional<AppendLink::Restart>> AppendLink::Release(double seconds) {

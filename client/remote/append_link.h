@@ -26,6 +26,7 @@ class AppendLink {
   struct Resumed {
     std::optional<Restart> restart;  // The lease is then a new one.
     uint64_t sequence;               // Of the lease's last append.
+    bool revived;                    // Whether the lease had expired.
   };
 
   // Takes the lease, riding out a lost server.
@@ -64,6 +65,7 @@ class AppendLink {
   Table table_;
   std::vector<int64_t> envs_;
   uint64_t run_id_ = 0;
+  uint64_t revivals_ = 0;
   double lease_timeout_ = 0;
   std::unique_ptr<OutgoingCall> stream_;
 };

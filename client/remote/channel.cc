@@ -6,7 +6,7 @@
 namespace replayring {
 
 absl::Status Channel::Unary(std::string_view method, const Header& request, Header& response, Wait& wait) {
-  const std::unique_ptr<OutgoingCall> call = Start(method, wait);
+  RR_ASSIGN_OR_RETURN(const std::unique_ptr<OutgoingCall> call, Start(method, wait));
   Payload unused;
   RR_RETURN_IF_ERROR(call->WriteLast(request));
   RR_RETURN_IF_ERROR(call->Read(&response, unused));

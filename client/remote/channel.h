@@ -42,7 +42,9 @@ class Channel {
   virtual bool tls() const = 0;
 
   // `method` is one of ReplayService's, or a whole path that starts with "/".
-  virtual std::unique_ptr<OutgoingCall> Start(std::string_view method, Wait& wait) = 0;
+  virtual absl::StatusOr<std::unique_ptr<OutgoingCall>> Start(std::string_view method, Wait& wait) = 0;
+  // After a call has waited in vain: whether the connection is alive, and only slow.
+  virtual bool IsBusy() = 0;
 
   // One attempt at a call of one request and one response.
   absl::Status Unary(std::string_view method, const Header& request, Header& response, Wait& wait);

@@ -77,7 +77,8 @@ absl::StatusOr<Client> Connect(std::string_view address, const ClientOptions& op
   RR_ASSIGN_OR_RETURN(std::shared_ptr<Transport> server, OpenServer(address, options, wait));
   RR_ASSIGN_OR_RETURN(const HostPort parsed, ParseHostPort(address));
   // One host may have several addresses too.
-  if (const std::vector<std::string> addresses = ResolveShards(parsed); addresses.size() > 1) {
+  RR_ASSIGN_OR_RETURN(const std::vector<std::string> addresses, ResolveShards(parsed, /*name_a_lone_one=*/false, wait));
+  if (addresses.size() > 1) {
     RR_ASSIGN_OR_RETURN(const Probed shards, ProbeShards(addresses, parsed.host, options, wait));
     std::set<uint64_t> servers(shards.runs.begin(), shards.runs.end());
     const bool some_silent = servers.erase(0) > 0;
@@ -100,12 +101,14 @@ absl::StatusOr<Client> ConnectShards(const std::vector<std::string>& addresses, 
   if (addresses.size() == 1) {
     RR_ASSIGN_OR_RETURN(const HostPort parsed, ParseHostPort(addresses[0]));
     name = parsed.host;
-    while ((shards = ResolveShards(parsed)).empty()) {
+    for (;;) {
+      RR_ASSIGN_OR_RETURN(shards, ResolveShards(parsed, /*name_a_lone_one=*/true, wait));
+      if (!shards.empty()) break;
       RR_RETURN_IF_ERROR(wait.Pause({fmt::format("the name {} is unknown", Quote(name)), /*server_lost=*/true}));
     }
     if (shards.size() == 1) {
       RR_ASSIGN_OR_RETURN(std::shared_ptr<Transport> server,
-                          OpenServer(NameLoneShard(parsed), ReachedThrough(name, options), wait));
+                          OpenServer(shards[0], ReachedThrough(name, options), wait));
       return Connection::MakeClient(std::move(server), options);
     }
   }

@@ -1,13 +1,20 @@
 // Channel on gRPC's asynchronous API, which alone lets a blocked call notice a deadline or Ctrl-C.
+#include <fmt/ranges.h>
 #include <grpcpp/create_channel.h>
 #include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/security/credentials.h>
 
+#include <deque>
+
+#include "absl/strings/str_replace.h"
 #include "client/remote/channel.h"
+#include "client/remote/link_watch.h"
+#include "client/remote/name_lookup.h"
 #include "client/remote/tls_mismatch.h"
 #include "core/access.h"
 #include "core/schema.h"
 #include "core/status.h"
+#include "core/text.h"
 #include "proto/grpc_frame.h"
 #include "proto/grpc_runtime.h"
 #include "proto/tls.h"
@@ -15,21 +22,43 @@
 namespace replayring {
 namespace {
 
+// A gRPC channel to one list of addresses.
+struct Link {
+  bool connected() const { return channel->GetState(/*try_to_connect=*/false) == GRPC_CHANNEL_READY; }
+
+  std::string target;
+  std::shared_ptr<grpc::Channel> channel;
+  LinkWatch watch;
+};
+
+// gRPC is given numbers, because its own resolver doesn't know the names that a cluster keeps in LDAP or NIS.
+std::string TargetOf(const std::vector<SocketAddress>& addresses) {
+  const bool ipv6 = std::ranges::count(addresses, AF_INET6, &SocketAddress::family) > 0;
+  std::vector<std::string> parts;
+  for (const SocketAddress& address : addresses) {
+    HostPort part = address.ToHostPort();
+    if (ipv6 && address.family() == AF_INET) part.host = "[::ffff:" + part.host + "]";
+    parts.push_back(absl::StrReplaceAll(part.ToString(), {{"%", "%25"}}));
+  }
+  return fmt::format("{}:{}", ipv6 ? "ipv6" : "ipv4", fmt::join(parts, ","));
+}
+
 class GrpcCall final : public OutgoingCall {
  public:
-  GrpcCall(std::shared_ptr<grpc::Channel> channel, std::string address, const std::string& token,
-           const std::string& path, Wait& wait)
-      : channel_(std::move(channel)), address_(std::move(address)) {
+  GrpcCall(std::shared_ptr<Link> link, std::string address, const std::string& token, const std::string& path,
+           Wait& wait)
+      : link_(std::move(link)), address_(std::move(address)) {
     Bind(wait);
     if (!token.empty()) context_.AddMetadata("authorization", "Bearer " + token);
     context_.set_initial_metadata_corked(true);  // The call's headers travel with its first message.
-    stream_ = grpc::GenericStub(channel_).PrepareCall(&context_, path, &queue_);
+    stream_ = grpc::GenericStub(link_->channel).PrepareCall(&context_, path, &queue_);
     stream_->StartCall(nullptr);
   }
   GrpcCall(const GrpcCall&) = delete;
   GrpcCall& operator=(const GrpcCall&) = delete;
 
   ~GrpcCall() override {
+    while (!unanswered_.empty()) NoteAnswer();
     if (!finishing_) {
       context_.TryCancel();
       stream_->Finish(&final_status_, this);
@@ -48,6 +77,9 @@ class GrpcCall final : public OutgoingCall {
   void NoteWaiting(const std::string& reason) override { waiting_ = reason; }
 
   absl::Status Write(const Header* header, const Payload& payload) override {
+    if (header != nullptr || unanswered_.empty()) unanswered_.push_back(0);
+    unanswered_.back() += payload.size();
+    link_->watch.AddUnanswered(payload.size());
     stream_->Write(EncodeFrame(header, payload), this);
     return AwaitWrite();
   }
@@ -59,6 +91,7 @@ class GrpcCall final : public OutgoingCall {
 
   absl::Status Read(Header* header, Payload& payload) override {
     RR_ASSIGN_OR_RETURN(const bool received, ReadFrame());
+    if (!unanswered_.empty()) NoteAnswer();
     if (received) return DecodeFrame(frame_, header, payload);
     RR_RETURN_IF_ERROR(AwaitStatus());
     return Unavailable("the server ended the call without an answer");
@@ -72,6 +105,11 @@ class GrpcCall final : public OutgoingCall {
   }
 
  private:
+  void NoteAnswer() {
+    link_->watch.AddUnanswered(-unanswered_.front());
+    unanswered_.pop_front();
+  }
+
   absl::StatusOr<bool> ReadFrame() {
     stream_->Read(&frame_, this);
     return Await();
@@ -88,6 +126,11 @@ class GrpcCall final : public OutgoingCall {
     finishing_ = true;
     stream_->Finish(&final_status_, this);
     RR_RETURN_IF_ERROR(Await().status());
+    // gRPC also gives this code when it is short of threads or buffers for a moment.
+    if (final_status_.error_code() == grpc::RESOURCE_EXHAUSTED &&
+        context_.GetServerTrailingMetadata().count(kVerdictTrailer) == 0) {
+      return Unavailable("it is too busy: {}", Quote(final_status_.error_message()));
+    }
     return ServerError(final_status_.error_code(), final_status_.error_message(), address_);
   }
 
@@ -101,7 +144,8 @@ class GrpcCall final : public OutgoingCall {
       const bool done = queue_.AsyncNext(&tag, &ok, gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC), tick)) ==
                         grpc::CompletionQueue::GOT_EVENT;
       if (done) return ok;
-      const bool lost = channel_->GetState(/*try_to_connect=*/false) != GRPC_CHANNEL_READY;
+      const bool lost = !link_->connected();
+      if (!lost) link_->watch.Check();
       if (absl::Status status = TickUnanswered(*wait_, began, Unanswered(address_, waiting_, lost)); !status.ok()) {
         context_.TryCancel();
         queue_.Next(&tag, &ok);
@@ -110,8 +154,9 @@ class GrpcCall final : public OutgoingCall {
     }
   }
 
-  const std::shared_ptr<grpc::Channel> channel_;
+  const std::shared_ptr<Link> link_;
   const std::string address_;
+  std::deque<int64_t> unanswered_;  // The size of each request that has had no answer yet.
   Wait* wait_ = nullptr;
   std::string waiting_;
   bool finishing_ = false;
@@ -122,13 +167,58 @@ class GrpcCall final : public OutgoingCall {
   std::unique_ptr<grpc::GenericClientAsyncReaderWriter> stream_;
 };
 
+bool UsesTls(const ClientOptions& options) {
+  return options.tls || options.tls_ca || options.tls_cert || options.tls_server_name;
+}
+
 class GrpcChannel final : public Channel {
  public:
   GrpcChannel(const HostPort& address, std::string token, const ClientOptions& options, const TlsFiles& files)
       : address_(address.ToString()),
         token_(std::move(token)),
-        tls_(options.tls || options.tls_ca || options.tls_cert || options.tls_server_name),
-        mismatch_(address, tls_, files) {
+        tls_(UsesTls(options)),
+        tls_server_name_(options.tls_server_name),
+        credentials_(tls_ ? grpc::SslCredentials({files.ca, files.key, files.cert})
+                          : grpc::InsecureChannelCredentials()),
+        mismatch_(tls_, files),
+        addresses_(address) {}
+
+  const std::string& address() const override { return address_; }
+  const std::string& token() const override { return token_; }
+  bool tls() const override { return tls_; }
+
+  absl::StatusOr<std::unique_ptr<OutgoingCall>> Start(std::string_view method, Wait& wait) override {
+    const std::string path =
+        method.starts_with('/') ? std::string(method) : fmt::format("/{}/{}", kServiceName, method);
+    std::shared_ptr<Link> link = CurrentLink();
+    if (link == nullptr || !link->connected()) {
+      RR_ASSIGN_OR_RETURN(const std::vector<SocketAddress> found, addresses_.Get(wait));
+      link = LinkTo(TargetOf(found));
+    }
+    return std::make_unique<GrpcCall>(std::move(link), address_, token_, path, wait);
+  }
+
+  bool IsBusy() override {
+    const std::shared_ptr<Link> link = CurrentLink();
+    return link != nullptr && link->watch.IsBusy();
+  }
+
+ protected:
+  std::string_view ExplainMismatch(std::string_view failure) const override {
+    return mismatch_.Explain(failure, addresses_.Known());
+  }
+
+ private:
+  std::shared_ptr<Link> CurrentLink() {
+    const MutexLock lock(mutex_);
+    return link_;
+  }
+
+  std::shared_ptr<Link> LinkTo(const std::string& target) {
+    constexpr int kMostMsToConnect = 5'000;
+    const MutexLock lock(mutex_);
+    if (link_ != nullptr && link_->target == target) return link_;
+    const auto link = std::make_shared<Link>();
     grpc::ChannelArguments arguments;
     arguments.SetMaxReceiveMessageSize(-1);
     arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);  // gRPC would send even loopback traffic to $http_proxy.
@@ -136,37 +226,30 @@ class GrpcChannel final : public Channel {
     arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);  // A new client starts without an old one's backoff.
     arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
     arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
-    arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);  // A restarted server may have moved.
-    arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, kClientKeepaliveTimeoutMs);  // What one attempt may take.
-    arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kClientKeepaliveMs);
-    arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kClientKeepaliveTimeoutMs);
-    arguments.SetInt(kPingTimeoutArgument, kClientKeepaliveTimeoutMs);
+    arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, kMostMsToConnect);
+    arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, LinkWatch::kPingEveryMs);
+    arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, link->watch.keepalive_timeout_ms());
+    arguments.SetInt(kPingTimeoutArgument, link->watch.keepalive_timeout_ms());
     arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-    if (options.tls_server_name) arguments.SetSslTargetNameOverride(*options.tls_server_name);
-    const auto credentials =
-        tls_ ? grpc::SslCredentials({files.ca, files.key, files.cert}) : grpc::InsecureChannelCredentials();
-    channel_ = grpc::CreateCustomChannel("dns:///" + address_, credentials, arguments);
+    if (tls_server_name_) {
+      arguments.SetSslTargetNameOverride(*tls_server_name_);
+    } else {
+      arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, address_);  // The certificate must have this name.
+    }
+    link->target = target;
+    link->channel = grpc::CreateCustomChannel(target, credentials_, arguments);
+    return link_ = link;
   }
 
-  const std::string& address() const override { return address_; }
-  const std::string& token() const override { return token_; }
-  bool tls() const override { return tls_; }
-
-  std::unique_ptr<OutgoingCall> Start(std::string_view method, Wait& wait) override {
-    const std::string path =
-        method.starts_with('/') ? std::string(method) : fmt::format("/{}/{}", kServiceName, method);
-    return std::make_unique<GrpcCall>(channel_, address_, token_, path, wait);
-  }
-
- protected:
-  std::string_view ExplainMismatch(std::string_view failure) const override { return mismatch_.Explain(failure); }
-
- private:
   const std::string address_;
   const std::string token_;
   const bool tls_;
+  const std::optional<std::string> tls_server_name_;
+  const std::shared_ptr<grpc::ChannelCredentials> credentials_;
   const TlsMismatch mismatch_;
-  std::shared_ptr<grpc::Channel> channel_;
+  mutable HostAddresses addresses_;
+  Mutex mutex_;
+  std::shared_ptr<Link> link_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace
@@ -177,8 +260,10 @@ absl::StatusOr<std::shared_ptr<Channel>> Channel::Open(std::string_view address,
   if (options.tls_server_name)
     RR_RETURN_IF_ERROR(Within("tls_server_name", CheckName("a host", *options.tls_server_name)));
   RR_ASSIGN_OR_RETURN(std::string token, FindToken(options.token, options.token_file));
-  RR_ASSIGN_OR_RETURN(const TlsFiles files,
-                      TlsFiles::Load(options.tls_cert, options.tls_key, "tls_ca", options.tls_ca));
+  RR_ASSIGN_OR_RETURN(TlsFiles files, TlsFiles::Load(options.tls_cert, options.tls_key, "tls_ca", options.tls_ca));
+  if (UsesTls(options) && !options.tls_ca) {
+    RR_ASSIGN_OR_RETURN(files.ca, AuthoritiesOfEnvironment());
+  }
   RR_RETURN_IF_ERROR(StartGrpc());
   return std::make_shared<GrpcChannel>(parsed, std::move(token), options, files);
 }

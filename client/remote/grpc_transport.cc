@@ -97,7 +97,9 @@ absl::Status GrpcTransport::Draw(const Query& query, std::optional<double> secon
   v1::StreamSampleResponse response;
   EncodeQuery(query, *request.mutable_query());
   return UseConnection(*channel_, idle_streams_, wait, [&](std::unique_ptr<OutgoingCall> stream) -> absl::Status {
-    if (stream == nullptr) stream = channel_->Start("StreamSample", wait);
+    if (stream == nullptr) {
+      RR_ASSIGN_OR_RETURN(stream, channel_->Start("StreamSample", wait));
+    }
     stream->Bind(wait);
     request.mutable_query()->set_timeout_seconds(seconds.value_or(wait.remaining_seconds()));
     RR_RETURN_IF_ERROR(stream->Write(&request, {}));
@@ -108,22 +110,43 @@ absl::Status GrpcTransport::Draw(const Query& query, std::optional<double> secon
   });
 }
 
-absl::StatusOr<Mass> GrpcTransport::Weigh(const Query& query, double seconds, Wait& wait) {
+absl::Status GrpcTransport::Exchange(std::string_view method, IdleList<OutgoingCall>& idle, const Header& request,
+                                     const Payload& payload, Header& response, Wait& wait) {
+  return UseConnection(*channel_, idle, wait, [&](std::unique_ptr<OutgoingCall> stream) -> absl::Status {
+    if (stream == nullptr) {
+      RR_ASSIGN_OR_RETURN(stream, channel_->Start(method, wait));
+    }
+    stream->Bind(wait);
+    Payload unused;
+    RR_RETURN_IF_ERROR(WriteInParts(*stream, request, payload));
+    RR_RETURN_IF_ERROR(stream->Read(&response, unused));
+    idle.Put(std::move(stream));
+    return absl::OkStatus();
+  });
+}
+
+absl::StatusOr<Mass> GrpcTransport::Weigh(const Query& query, std::optional<double> seconds, Wait& wait) {
   v1::WeighRequest request;
   v1::WeighResponse response;
   EncodeQuery(query, *request.mutable_query());
-  request.mutable_query()->set_timeout_seconds(seconds);
-  RR_RETURN_IF_ERROR(
-      UseConnection(*channel_, idle_weighings_, wait, [&](std::unique_ptr<OutgoingCall> stream) -> absl::Status {
-        if (stream == nullptr) stream = channel_->Start("Weigh", wait);
-        stream->Bind(wait);
-        Payload unused;
-        RR_RETURN_IF_ERROR(stream->Write(&request, {}));
-        RR_RETURN_IF_ERROR(stream->Read(&response, unused));
-        idle_weighings_.Put(std::move(stream));
-        return absl::OkStatus();
-      }));
+  request.mutable_query()->set_timeout_seconds(seconds.value_or(0));
+  request.set_peek(!seconds);
+  RR_RETURN_IF_ERROR(Exchange("Weigh", idle_weighings_, request, {}, response, wait));
   return DecodeMass(response);
+}
+
+absl::Status GrpcTransport::Charge(const Query& query, int64_t slices, Wait& wait) {
+  v1::ChargeRequest request;
+  v1::ChargeResponse response;
+  EncodeQuery(query, *request.mutable_query());
+  request.set_slices(slices);
+  return Exchange("Charge", idle_charges_, request, {}, response, wait);
+}
+
+absl::StatusOr<uint64_t> GrpcTransport::TableId(std::string_view table, Wait& wait) {
+  v1::GetTableResponse response;
+  RR_RETURN_IF_ERROR(Call("GetTable", RequestOn<v1::GetTableRequest>(table), response, wait));
+  return response.table_id();
 }
 
 absl::Status GrpcTransport::Update(const SliceUpdate& update, Wait& wait) {
@@ -140,16 +163,8 @@ absl::Status GrpcTransport::Update(const SliceUpdate& update, Wait& wait) {
 }
 
 absl::Status GrpcTransport::SendUpdate(v1::UpdateRequest& request, const Payload& payload, Wait& wait) {
-  return UseConnection(*channel_, idle_updates_, wait, [&](std::unique_ptr<OutgoingCall> stream) -> absl::Status {
-    if (stream == nullptr) stream = channel_->Start("Update", wait);
-    stream->Bind(wait);
-    v1::UpdateResponse response;
-    Payload unused;
-    RR_RETURN_IF_ERROR(WriteInParts(*stream, request, payload));
-    RR_RETURN_IF_ERROR(stream->Read(&response, unused));
-    idle_updates_.Put(std::move(stream));
-    return absl::OkStatus();
-  });
+  v1::UpdateResponse response;
+  return Exchange("Update", idle_updates_, request, payload, response, wait);
 }
 
 absl::StatusOr<int64_t> GrpcTransport::Publish(std::string_view name, const Arrays& arrays, Wait& wait) {
@@ -167,8 +182,8 @@ absl::StatusOr<int64_t> GrpcTransport::PublishOwned(std::string_view name, const
   request.set_least_version(least_version);
   EncodeArrays(arrays, *request.mutable_arrays(), payload);
   request.set_payload_size(payload.size());
-  RR_RETURN_IF_ERROR(channel_->Persist(wait, [&] {
-    const std::unique_ptr<OutgoingCall> call = channel_->Start("Publish", wait);
+  RR_RETURN_IF_ERROR(channel_->Persist(wait, [&]() -> absl::Status {
+    RR_ASSIGN_OR_RETURN(const std::unique_ptr<OutgoingCall> call, channel_->Start("Publish", wait));
     Payload unused;
     RR_RETURN_IF_ERROR(WriteInParts(*call, request, payload));
     RR_RETURN_IF_ERROR(call->Read(&response, unused));
@@ -181,25 +196,30 @@ absl::StatusOr<WeightSet> GrpcTransport::Fetch(std::string_view name, int64_t ne
   v1::FetchRequest request;
   request.set_name(std::string(name));
   request.set_newer_than(newer_than);
+  request.set_run_id(fetched_.RunThatGave(name, newer_than));
   WeightSet weights;
+  uint64_t run_id = 0;
   RR_RETURN_IF_ERROR(channel_->Persist(wait, [&]() -> absl::Status {
-    const std::unique_ptr<OutgoingCall> call = channel_->Start("Fetch", wait);
+    RR_ASSIGN_OR_RETURN(const std::unique_ptr<OutgoingCall> call, channel_->Start("Fetch", wait));
     v1::FetchResponse response;
     request.set_timeout_seconds(wait.remaining_seconds());
     RR_RETURN_IF_ERROR(call->WriteLast(request));
     RR_ASSIGN_OR_RETURN(const WholePayload payload, ReadAnswer(*call, response, *pool_));
     weights.version = response.version();
+    run_id = response.run_id();
     RR_ASSIGN_OR_RETURN(weights.arrays, DecodeArrays(response.arrays(), payload));
     return call->Finish();
   }));
+  fetched_.Note(name, weights.version, run_id);
   return weights;
 }
 
-absl::StatusOr<std::string> GrpcTransport::Checkpoint(Wait& wait) {
+absl::StatusOr<std::string> GrpcTransport::Checkpoint(const std::string& name, Wait& wait) {
   v1::CheckpointRequest request;
   v1::CheckpointResponse response;
-  RR_RETURN_IF_ERROR(channel_->Persist(wait, [&] {
-    const std::unique_ptr<OutgoingCall> call = channel_->Start("Checkpoint", wait);
+  request.set_name(name);
+  RR_RETURN_IF_ERROR(channel_->Persist(wait, [&]() -> absl::Status {
+    RR_ASSIGN_OR_RETURN(const std::unique_ptr<OutgoingCall> call, channel_->Start("Checkpoint", wait));
     request.set_timeout_seconds(wait.remaining_seconds());
     RR_RETURN_IF_ERROR(call->WriteLast(request));
     RR_RETURN_IF_ERROR(SkipNotices(*call, response).status());

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "client/remote/channel.h"
+#include "client/remote/fetched_versions.h"
 #include "client/remote/idle_list.h"
 #include "client/transport.h"
 #include "core/buffer_pool.h"
@@ -33,12 +34,15 @@ class GrpcTransport : public Transport {
   absl::Status Update(const SliceUpdate& update, Wait& wait) final;
   absl::StatusOr<int64_t> Publish(std::string_view name, const Arrays& arrays, Wait& wait) override;
   absl::StatusOr<WeightSet> Fetch(std::string_view name, int64_t newer_than, Wait& wait) override;
-  absl::StatusOr<std::string> Checkpoint(Wait& wait) override;
+  absl::StatusOr<std::string> Checkpoint(const std::string& name, Wait& wait) override;
 
   // For shards. The server waits `seconds` for starts, or without any for as long as `wait` lasts.
   using Receiver = absl::FunctionRef<absl::Status(const v1::StreamSampleResponse&, Payload first, MessageStream& rest)>;
   absl::Status Draw(const Query& query, std::optional<double> seconds, Wait& wait, Receiver receive);
-  absl::StatusOr<Mass> Weigh(const Query& query, double seconds, Wait& wait);
+  // Without `seconds` it only peeks.
+  absl::StatusOr<Mass> Weigh(const Query& query, std::optional<double> seconds, Wait& wait);
+  absl::Status Charge(const Query& query, int64_t slices, Wait& wait);
+  absl::StatusOr<uint64_t> TableId(std::string_view table, Wait& wait);
   // `arrays` own their memory, which stays unchanged: gRPC may read it after the call has given up.
   absl::StatusOr<int64_t> PublishOwned(std::string_view name, const Arrays& arrays, int64_t least_version, Wait& wait);
   Channel& channel() const { return *channel_; }
@@ -55,13 +59,18 @@ class GrpcTransport : public Transport {
   };
 
   absl::Status Call(std::string_view method, const Header& request, Header& response, Wait& wait);
+  // One request and its answer, on a stream of `method` that is kept for the next.
+  absl::Status Exchange(std::string_view method, IdleList<OutgoingCall>& idle, const Header& request,
+                        const Payload& payload, Header& response, Wait& wait);
 
   const std::shared_ptr<Channel> channel_;
   const std::shared_ptr<BufferPool> pool_ = BufferPool::Create();
   IdleList<OutgoingCall> idle_streams_;  // Of StreamSample.
   IdleList<OutgoingCall> idle_weighings_;
+  IdleList<OutgoingCall> idle_charges_;
   IdleList<OutgoingCall> idle_updates_;
   IdleList<Sender> idle_senders_;
+  FetchedVersions fetched_;
 };
 
 }  // namespace replayring

@@ -94,6 +94,16 @@ absl::Status RemoteSink::Flush(Wait& wait) {
   return TakeProblem();
 }
 
+absl::Status RemoteSink::SendBuffered(Wait& wait) {
+  const MutexLock lock(mutex_);
+  sealed_ = chunks_.size();
+  work_.NotifyAll();
+  for (const int64_t target = rows_taken_; rows_acknowledged_ < target && failure_.ok() && held_.empty();) {
+    RR_RETURN_IF_ERROR(AwaitSender(wait));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status RemoteSink::Close(Wait& wait) {
   absl::Status status;
   {
@@ -252,8 +262,12 @@ absl::Status RemoteSink::Recover(absl::Status cause, Wait& wait) {
     RR_ASSIGN_OR_RETURN(resumed, link_->Resume(wait));
     return absl::OkStatus();
   }));
-  // A refusal stands, unless it came from a new run that didn't know the writer yet.
-  if (!absl::IsUnavailable(cause) && !resumed.restart) return cause;
+  // A refusal stands, unless it was for want of the lease that the writer now has again.
+  if (!absl::IsUnavailable(cause) && !resumed.restart && !resumed.revived) return cause;
+  if (resumed.revived) {
+    LogWarning(Label(table()) +
+               ": a writer was silent for so long that its lease expired; it carries on with new episodes");
+  }
 
   const MutexLock lock(mutex_);
   if (resumed.restart) NoteRestart(*resumed.restart);

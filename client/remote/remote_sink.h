@@ -12,6 +12,7 @@
 #include "client/step_buffer.h"
 #include "client/transport.h"
 #include "core/mutex.h"
+#include "core/process_end.h"
 
 namespace replayring {
 
@@ -30,6 +31,7 @@ class RemoteSink final : public StepSink {
 
   absl::Status Append(const StepInput& input, Wait& wait) override;
   absl::Status Flush(Wait& wait) override;
+  absl::Status SendBuffered(Wait& wait) override;
   absl::Status Close(Wait& wait) override;
 
  private:
@@ -87,6 +89,7 @@ class RemoteSink final : public StepSink {
   bool closing_ ABSL_GUARDED_BY(mutex_) = false;
   std::atomic<bool> stopping_ = false;
   std::thread sender_;
+  EndTask end_task_{EndTask::Stage::kSendSteps, [this](Ending, Wait& wait) { SendBuffered(wait).IgnoreError(); }};
 };
 
 }  // namespace replayring

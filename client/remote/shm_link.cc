@@ -32,8 +32,8 @@ void ShmLink::Bind(Wait& wait) {
 }
 
 absl::Status ShmLink::OnTick() {
-  // As over gRPC, a server that shows no sign of life for this long counts as lost.
-  const bool lost = Clock::now() - last_heard_ > std::chrono::milliseconds(kKeepaliveMs + kKeepaliveTimeoutMs);
+  // A server that is alive sends a notice for each keepalive.
+  const bool lost = Clock::now() - last_heard_ > std::chrono::milliseconds(3 * kKeepaliveMs);
   return TickUnanswered(*wait_, last_heard_, Unanswered(address_, waiting_, lost));
 }
 

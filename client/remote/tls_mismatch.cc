@@ -1,6 +1,5 @@
 #include "client/remote/tls_mismatch.h"
 
-#include <netdb.h>
 #include <openssl/err.h>
 #include <openssl/pem.h>
 #include <openssl/ssl.h>
@@ -32,16 +31,10 @@ bool AwaitSocket(const FileDescriptor& socket, int16_t events, Clock::time_point
   return left > 0 && poll(&watched, 1, static_cast<int>(left)) == 1 && (watched.revents & POLLNVAL) == 0;
 }
 
-FileDescriptor ConnectTcp(const HostPort& server, Clock::time_point deadline) {
-  const std::string host = server.host.starts_with('[') ? server.host.substr(1, server.host.size() - 2) : server.host;
-  addrinfo wanted{};
-  wanted.ai_socktype = SOCK_STREAM;
-  addrinfo* found = nullptr;
-  if (getaddrinfo(host.c_str(), std::to_string(server.port).c_str(), &wanted, &found) != 0) return {};
-  const auto list = Owned(found, freeaddrinfo);
-  for (; found != nullptr; found = found->ai_next) {
-    FileDescriptor link(socket(found->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-    if (connect(link.get(), found->ai_addr, found->ai_addrlen) != 0 && errno != EINPROGRESS) continue;
+FileDescriptor ConnectTcp(const std::vector<SocketAddress>& server, Clock::time_point deadline) {
+  for (const SocketAddress& address : server) {
+    FileDescriptor link(socket(address.family(), SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+    if (connect(link.get(), address.get(), address.size) != 0 && errno != EINPROGRESS) continue;
     // Sending nothing fails if the connection did.
     if (AwaitSocket(link, POLLOUT, deadline) && send(link.get(), "", 0, MSG_NOSIGNAL) == 0) return link;
   }
@@ -68,7 +61,7 @@ struct Handshake {
 
 // The server is not verified, since nothing is entrusted to it. OpenSSL gets memory and not the socket, which it would
 // write to without MSG_NOSIGNAL.
-Handshake TryHandshake(const HostPort& server, const TlsFiles& files) {
+Handshake TryHandshake(const std::vector<SocketAddress>& server, const TlsFiles& files) {
   constexpr std::array<unsigned char, 3> kHttp2 = {2, 'h', '2'};
   const Clock::time_point deadline = Clock::now() + kHandshakeTime;
   const absl::Cleanup forget_errors = [] { ERR_clear_error(); };
@@ -106,7 +99,7 @@ Handshake TryHandshake(const HostPort& server, const TlsFiles& files) {
 
 }  // namespace
 
-std::string_view TlsMismatch::Explain(std::string_view failure) const {
+std::string_view TlsMismatch::Explain(std::string_view failure, const std::vector<SocketAddress>& server) const {
   // gRPC has one code for all of these. The words are OpenSSL's, and BoringSSL's too but for case and underscores.
   std::string words = absl::AsciiStrToLower(std::string(failure));
   std::ranges::replace(words, '_', ' ');
@@ -120,7 +113,7 @@ std::string_view TlsMismatch::Explain(std::string_view failure) const {
   if (!says("socket closed") && !says("connection reset") && !says("broken pipe") && !says("alert")) return {};
   if (Clock::now() < next_handshake_.load()) return {};
   next_handshake_ = Clock::now() + kBetweenHandshakes;
-  const Handshake seen = TryHandshake(server_, files_);
+  const Handshake seen = TryHandshake(server, files_);
   if (!tls_) return seen.speaks_tls ? "it uses TLS; give tls or tls_ca" : "";
   if (!seen.wants_certificate || !seen.hung_up) return {};
   return files_.cert.empty()

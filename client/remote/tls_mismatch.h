@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "core/wait.h"
-#include "proto/grpc_runtime.h"
+#include "proto/address.h"
 #include "proto/tls.h"
 
 namespace replayring {
@@ -14,15 +14,13 @@ namespace replayring {
 // Thread-safe.
 class TlsMismatch {
  public:
-  TlsMismatch(HostPort server, bool tls, TlsFiles files)
-      : server_(std::move(server)), tls_(tls), files_(std::move(files)) {}
+  TlsMismatch(bool tls, TlsFiles files) : tls_(tls), files_(std::move(files)) {}
 
   // What to change, given gRPC's account of a failed connection. Empty if waiting may help. It may try a handshake of
   // its own with the server, which sends no token and is given up after half a second.
-  std::string_view Explain(std::string_view failure) const;
+  std::string_view Explain(std::string_view failure, const std::vector<SocketAddress>& server) const;
 
  private:
-  const HostPort server_;
   const bool tls_;
   const TlsFiles files_;
   mutable std::atomic<Clock::time_point> next_handshake_ = Clock::time_point::min();

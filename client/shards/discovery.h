@@ -4,15 +4,15 @@
 #include <string>
 #include <vector>
 
-#include "proto/grpc_runtime.h"
+#include "core/wait.h"
+#include "proto/address.h"
 
 namespace replayring {
 
 // "HOST:PORT" for each IPv4 address of the host, or else for each IPv6 one, in natural order. An address that has a
 // name of its own goes by that, as a pod keeps its name but not its address. Empty if the name is unknown.
-std::vector<std::string> ResolveShards(const HostPort& address);
-
-// For a name with one address: that one's own name if it has any, because the given one may later lead to other shards.
-std::string NameLoneShard(const HostPort& address);
+//
+// A lone address goes by the given name, unless `name_a_lone_one` says that this may later lead to other shards.
+absl::StatusOr<std::vector<std::string>> ResolveShards(const HostPort& address, bool name_a_lone_one, Wait& wait);
 
 }  // namespace replayring

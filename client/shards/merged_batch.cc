@@ -70,15 +70,16 @@ class Scatterer {
   int64_t position_ = 0;
 };
 
-// `part` lies in a payload that would begin at `base`.
-absl::StatusOr<std::vector<Route>> MakeRoutes(const BatchData& part, const std::byte* base, const BatchData& whole) {
+using VisitPair = absl::FunctionRef<void(const Array& from, const Array& to, size_t axis)>;
+
+// Visits each array of `part` together with the one of `whole` that it goes into.
+absl::Status ForEachPair(const BatchData& part, const BatchData& whole, VisitPair visit) {
   std::vector<std::pair<std::string, const Array*>> targets;
   ForEachArray(whole, [&](const std::string& name, const Array& array, size_t) { targets.emplace_back(name, &array); });
   if (part.length != whole.length || part.fields.size() != whole.fields.size() ||
       part.next.size() != whole.next.size() || (part.rows.size() > 0) != (whole.rows.size() > 0)) {
     return FailedPrecondition("its table has other fields or samplers than another shard's");
   }
-  std::vector<Route> routes;
   absl::Status status;
   size_t index = 0;
   ForEachArray(part, [&](const std::string& name, const Array& from, size_t axis) {
@@ -95,11 +96,9 @@ absl::StatusOr<std::vector<Route>> MakeRoutes(const BatchData& part, const std::
       status.Update(FailedPrecondition("its table has another {} than another shard's", Quote(name)));
       return;
     }
-    const int64_t begin = from.bytes() - base;
-    routes.push_back({begin, begin + from.size_bytes(), to->strides()[axis], to->bytes(), to->strides()[0]});
+    visit(from, *to, axis);
   });
-  RR_RETURN_IF_ERROR(status);
-  return routes;
+  return status;
 }
 
 }  // namespace
@@ -144,7 +143,11 @@ absl::Status MergedBatch::Receive(const Part& part, const v1::StreamSampleRespon
   asked.slices = DrawRequest{.batch_size = std::ssize(part.places)};
   RR_ASSIGN_OR_RETURN(const BatchData answer, DecodeBatch(response.batch(), {layout, size}, asked));
   RR_RETURN_IF_ERROR(Allocate(answer));
-  RR_ASSIGN_OR_RETURN(std::vector<Route> routes, MakeRoutes(answer, layout.get(), batch_));
+  std::vector<Route> routes;
+  RR_RETURN_IF_ERROR(ForEachPair(answer, batch_, [&](const Array& from, const Array& to, size_t axis) {
+    const int64_t begin = from.bytes() - layout.get();
+    routes.push_back({begin, begin + from.size_bytes(), to.strides()[axis], to.bytes(), to.strides()[0]});
+  }));
 
   Scatterer scatterer(std::move(routes), part.places);
   RR_RETURN_IF_ERROR(ReadParts(rest, std::move(first), size, [&](const Payload& payload) {
@@ -154,14 +157,27 @@ absl::Status MergedBatch::Receive(const Part& part, const v1::StreamSampleRespon
   return absl::OkStatus();
 }
 
+absl::Status MergedBatch::Copy(const BatchData& from, int64_t first, int64_t count, int64_t place) {
+  const auto copy = [&](const Array& source, const Array& target, size_t axis) {
+    const int64_t slice_bytes = target.strides()[axis];
+    for (int64_t row = 0; row < (axis == 0 ? 1 : source.shape()[0]); ++row) {
+      std::memcpy(target.bytes() + row * target.strides()[0] + place * slice_bytes,
+                  source.bytes() + row * source.strides()[0] + first * slice_bytes, count * slice_bytes);
+    }
+  };
+  RR_RETURN_IF_ERROR(Allocate(from));
+  copy(from.ids, batch_.ids, 0);
+  return ForEachPair(from, batch_, copy);
+}
+
 void MergedBatch::Identify(const Part& part, uint64_t table_id) {
   auto* const ids = reinterpret_cast<SliceId*>(batch_.ids.bytes());
   auto* const envs = batch_.envs.data<int64_t>();
   const int32_t* const rows = batch_.rows.size() > 0 ? batch_.rows.data<int32_t>() : nullptr;
   const auto shard = static_cast<int64_t>(part.shard);
   for (const int64_t i : part.places) {
-    ids[i] = {table_id, shard * kMaxEnvs + envs[i], batch_.starts.data<int64_t>()[i],
-              rows != nullptr ? rows[i] : batch_.length, batch_.length};
+    ids[i] = {table_id, envs[i], batch_.starts.data<int64_t>()[i], rows != nullptr ? rows[i] : batch_.length,
+              batch_.length};
     envs[i] += shard * envs_per_shard_;
   }
 }

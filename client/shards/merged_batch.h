@@ -14,13 +14,6 @@
 
 namespace replayring {
 
-// An id says which shard it is from by the multiple of kMaxEnvs in its `env`, so routing it takes no table.
-inline size_t ShardOf(const SliceId& id) { return id.env / kMaxEnvs; }
-inline SliceId WithinShard(SliceId id) {
-  id.env %= kMaxEnvs;
-  return id;
-}
-
 // A batch that shards fill side by side. Each slice goes from gRPC's buffers straight to its place.
 class MergedBatch {
  public:
@@ -36,6 +29,8 @@ class MergedBatch {
   // Thread-safe for parts with different places. A later part may take the places of an earlier one. The
   // probabilities are those within the shard.
   absl::Status Receive(const Part& part, const v1::StreamSampleResponse& response, Payload first, MessageStream& rest);
+  // Fills `count` places from `place` on with the slices from `first` on of another such batch.
+  absl::Status Copy(const BatchData& from, int64_t first, int64_t count, int64_t place);
   // Once every place is filled.
   BatchData Take() && { return std::move(batch_); }
 

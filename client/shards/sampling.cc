@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "absl/cleanup/cleanup.h"
 #include "client/shards/merged_batch.h"
 #include "core/random.h"
 #include "core/status.h"
@@ -13,117 +14,24 @@ namespace {
 
 using Shards = ShardSet::Shards;
 
-// How long a shard may keep a request waiting, before all are asked again.
-constexpr double kPatienceSeconds = 0.02;
-// A draw waits so long for a shard's limiter. Beyond that, the shard's writers may be gone, or may be waiting for
-// another shard that in turn waits for this draw.
-constexpr auto kMostHeld = std::chrono::seconds(1);
-
-// One batch, from weighing to the last slice.
-class ShardedDraw {
+// One attempt at a batch whose slices are drawn independently: uniformly, or by priority.
+class ProportionalDraw {
  public:
-  ShardedDraw(ShardSet& shards, const Query& query, BufferPool& pool, Wait& wait)
+  ProportionalDraw(ShardSet& shards, Weighing& weighing, const Query& query, BufferPool& pool, Wait& wait)
       : shards_(shards),
+        weighing_(weighing),
         query_(query),
         draw_(std::get<DrawRequest>(query.slices)),
         pool_(pool),
-        wait_(wait),
-        masses_(shards.size()),
-        patient_(shards.size()) {}
-
-  absl::StatusOr<BatchData> Run() {
-    for (;;) {
-      RR_RETURN_IF_ERROR(Weigh());
-      const bool late = Clock::now() >= wait_.deadline();
-      const Shard* const awaited = ChooseAwaited(late);
-      if (awaited == nullptr) {
-        RR_ASSIGN_OR_RETURN(std::optional<BatchData> batch, any().from_queue ? TakeFromQueue() : Split());
-        if (batch) return *std::move(batch);
-      }
-      Obstacle obstacle{awaited != nullptr ? awaited->label() + ": " + masses_[awaited->index()].waiting
-                                           : "other learners were quicker to every shard"};
-      if (any().from_queue) obstacle.reason += "; a queue's batch comes whole from one shard";
-      RR_RETURN_IF_ERROR(late ? wait_.GiveUp(obstacle) : wait_.Tick(obstacle));
-    }
-  }
-
- private:
-  const Mass& any() const { return masses_[weighed_.front()->index()]; }
-  double TotalOf(const Shard* shard) const { return masses_[shard->index()].total; }
-
-  absl::Status Weigh() {
-    const double patience = std::min(kPatienceSeconds, wait_.remaining_seconds());
-    RR_ASSIGN_OR_RETURN(weighed_, shards_.OnLive(query_.table, wait_, [&](Shard& shard, Wait& own) -> absl::Status {
-      RR_ASSIGN_OR_RETURN(masses_[shard.index()],
-                          shard.transport().Weigh(query_, patient_[shard.index()] ? patience : 0, own));
-      return absl::OkStatus();
-    }));
-    for (const Shard* shard : weighed_) {
-      if (masses_[shard->index()].layout == any().layout) continue;
-      return FailedPrecondition("table {} differs between {} and {} in its fields, samplers or num_envs",
-                                Quote(query_.table), weighed_.front()->label(), shard->label());
-    }
-    return absl::OkStatus();
-  }
-
-  // A shard to wait for, or null if the draw can go ahead. Marks all that the next weighing is to wait for.
-  const Shard* ChooseAwaited(bool late) {
-    const bool found = std::ranges::any_of(weighed_, [&](const Shard* shard) { return TotalOf(shard) > 0; });
-    const Shard* held = nullptr;
-    for (Shard* shard : weighed_) {
-      const bool holds = masses_[shard->index()].held;
-      const bool worth_waiting =
-          shard->NoteHeld(query_.table, holds) < kMostHeld && holds && !any().from_queue && !late;
-      patient_[shard->index()] = worth_waiting || !found;
-      if (worth_waiting || (holds && !found)) held = shard;
-    }
-    if (held == nullptr && !found) held = weighed_.front();
-    return draw_.least() == 0 ? nullptr : held;
-  }
-
-  Query QueryFor(int64_t size, uint64_t seed) const {
-    Query query = query_;
-    query.expected.clear();  // The weighing has checked it.
-    auto& draw = std::get<DrawRequest>(query.slices);
-    draw.batch_size = size;
-    draw.seed = seed;
-    return query;
-  }
-
-  // Whether a shard that was weighed has since been lost, emptied or drawn dry, rather than refused the request.
-  static bool DroppedOut(const absl::Status& status) {
-    return absl::IsUnavailable(status) || absl::IsDeadlineExceeded(status) || absl::IsNotFound(status);
-  }
-
-  absl::StatusOr<std::optional<BatchData>> TakeFromQueue() {
-    Shard* const fullest = *std::ranges::max_element(weighed_, {}, [&](const Shard* shard) { return TotalOf(shard); });
-    std::optional<MergedBatch> batch;
-    const auto receive = [&](const auto& response, Payload first, MessageStream& rest) -> absl::Status {
-      const v1::Array& envs = response.batch().envs();
-      const int64_t size = envs.shape_size() == 1 ? envs.shape(0) : -1;
-      if (size < draw_.least() || size > draw_.batch_size) return DataLoss("the server sent {} slices", size);
-      MergedBatch::Part part{fullest->index(), std::vector<int64_t>(size)};
-      std::iota(part.places.begin(), part.places.end(), 0);
-      return batch.emplace(query_, size, any().num_envs, pool_).Receive(part, response, std::move(first), rest);
-    };
-    RR_ASSIGN_OR_RETURN(const auto results, shards_.Run({fullest}, Wait::kEndless, wait_, [&](Shard& shard, Wait& own) {
-      return shard.transport().Draw(query_, /*seconds=*/0, own, receive);
-    }));
-    if (DroppedOut(results[0])) return std::nullopt;
-    RR_RETURN_IF_ERROR(results[0]);
-    RR_CHECK(batch);
-    BatchData data = std::move(*batch).Take();
-    data.least_probability = 1;
-    return data;
-  }
+        wait_(wait) {}
 
   // The places of a shard that drops out are given to the others, which leaves the batch as if it had been drawn
   // from those alone.
-  absl::StatusOr<std::optional<BatchData>> Split() {
-    Shards serving = weighed_;
+  absl::StatusOr<std::optional<BatchData>> Run() {
+    Shards serving = weighing_.shards();
     std::erase_if(serving, [&](const Shard* shard) { return TotalOf(shard) == 0; });
     Random random(draw_.seed ? *draw_.seed : RandomId(), draw_.batch_index);
-    MergedBatch batch(query_, draw_.batch_size, any().num_envs, pool_);
+    MergedBatch batch(query_, draw_.batch_size, weighing_.any().num_envs, pool_);
     std::vector<const Shard*> sources(draw_.batch_size);
     while (!serving.empty()) {
       const std::vector<MergedBatch::Part> parts = Assign(serving, random, sources);
@@ -143,6 +51,9 @@ class ShardedDraw {
     return std::nullopt;
   }
 
+ private:
+  double TotalOf(const Shard* shard) const { return weighing_.of(shard).available; }
+
   // Gives a shard to each place that has none. Returns the new parts, by shard.
   std::vector<MergedBatch::Part> Assign(const Shards& serving, Random& random,
                                         std::vector<const Shard*>& sources) const {
@@ -161,14 +72,14 @@ class ShardedDraw {
   }
 
   absl::Status Fetch(Shard& shard, const MergedBatch::Part& part, uint64_t seed, MergedBatch& batch, Wait& own) {
-    // Another learner may have used up what the limiter allowed a moment ago.
-    const double patience = std::min(ToSeconds(kMostHeld), wait_.remaining_seconds());
-    const Query query = QueryFor(std::ssize(part.places), Random(seed, shard.index()).Next());
-    return shard.transport().Draw(query, patience, own, [&](const auto& response, Payload first, MessageStream& rest) {
-      double& least = masses_[shard.index()].least_probability;
-      least = std::min(least, response.batch().least_probability());
-      return batch.Receive(part, response, std::move(first), rest);
-    });
+    Query query = weighing_.QueryFor(std::ssize(part.places));
+    std::get<DrawRequest>(query.slices).seed = Random(seed, shard.index()).Next();
+    return shard.transport().Draw(query, /*seconds=*/0, own,
+                                  [&](const auto& response, Payload first, MessageStream& rest) {
+                                    double& least = weighing_.of(&shard).least_probability;
+                                    least = std::min(least, response.batch().least_probability());
+                                    return batch.Receive(part, response, std::move(first), rest);
+                                  });
   }
 
   // A slice's chance is that of its shard times its own there, even if the shard has changed since it was weighed.
@@ -179,26 +90,32 @@ class ShardedDraw {
     for (const Shard* source : sources) *probability++ *= TotalOf(source) / total;
     batch.least_probability = 1;
     for (const Shard* shard : serving) {
-      const double least = masses_[shard->index()].least_probability * (TotalOf(shard) / total);
+      const double least = weighing_.of(shard).least_probability * (TotalOf(shard) / total);
       batch.least_probability = std::min(batch.least_probability, least);
     }
     return batch;
   }
 
   ShardSet& shards_;
+  Weighing& weighing_;
   const Query& query_;
   const DrawRequest& draw_;
   BufferPool& pool_;
   Wait& wait_;
-  Shards weighed_;
-  std::vector<Mass> masses_;  // These two are by index.
-  std::vector<bool> patient_;
 };
 
 }  // namespace
 
-absl::StatusOr<BatchData> DrawFromShards(ShardSet& shards, const Query& query, BufferPool& pool, Wait& wait) {
-  return ShardedDraw(shards, query, pool, wait).Run();
+absl::StatusOr<BatchData> DrawFromShards(ShardSet& shards, const Query& query, Leftovers& leftovers, BufferPool& pool,
+                                         Wait& wait) {
+  Weighing weighing(shards, query, wait);
+  TakenSlices taken = leftovers.Take(query);
+  const absl::Cleanup keep_the_rest = [&] { leftovers.Put(query, std::move(taken)); };
+  const auto attempt = [&] {
+    return weighing.any().from_queue ? TakeFromQueues(shards, weighing, query, taken, pool, wait)
+                                     : ProportionalDraw(shards, weighing, query, pool, wait).Run();
+  };
+  return weighing.Draw([&] { return taken.size(); }, attempt);
 }
 
 absl::StatusOr<BatchData> ReadFromShards(ShardSet& shards, const Query& query, int64_t envs_per_shard, BufferPool& pool,

@@ -8,7 +8,7 @@ namespace replayring {
 namespace {
 
 // A call that has taken this long makes the watcher ask. With that request's own patience, a silent shard is lost
-// after two seconds, where gRPC's keepalive takes eight.
+// after two seconds, where its connection is dropped after eight.
 constexpr auto kSuspectAfter = std::chrono::milliseconds(500);
 constexpr double kProbeSeconds = 0.5;
 constexpr auto kProbeEvery = std::chrono::milliseconds(200);
@@ -79,7 +79,8 @@ void Shard::Watch() {
     v1::GetServerResponse response;
     const absl::Status status = transport_.channel().Unary("GetServer", v1::GetServerRequest(), response, wait);
     if (absl::IsUnavailable(status) || absl::IsDeadlineExceeded(status)) {
-      Lose(status);
+      // On a slow link the answer may be behind a batch that is still arriving.
+      if (absl::IsUnavailable(status) || !transport_.channel().IsBusy()) Lose(status);
     } else if (!stopping_ && lost_.exchange(false)) {  // A refusal is an answer too, which calls will then meet.
       LogWarning(label_ + " has rejoined");
     }
@@ -88,16 +89,6 @@ void Shard::Watch() {
     const Clock::time_point next = Clock::now() + kProbeEvery;
     while (!stopping_ && Clock::now() < next) changed_.WaitUntil(mutex_, next);
   }
-}
-
-Clock::duration Shard::NoteHeld(const std::string& table, bool held) {
-  const MutexLock lock(mutex_);
-  if (!held) {
-    held_since_.erase(table);
-    return {};
-  }
-  const Clock::time_point now = Clock::now();
-  return now - held_since_.try_emplace(table, now).first->second;
 }
 
 void Shard::NoteMissing(const std::string& table, bool missing) {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <atomic>
-#include <map>
 #include <memory>
 #include <set>
 #include <string>
@@ -31,8 +30,6 @@ class Shard {
   // stops, the call is Unavailable, and the shard is lost until it answers again.
   absl::Status Call(double seconds, const std::atomic<bool>& cancelled, absl::FunctionRef<absl::Status(Wait&)> call);
 
-  // Notes whether its limiter holds draws from the table, and returns for how long it has done so.
-  Clock::duration NoteHeld(const std::string& table, bool held);
   // Warns, once, if it lacks a table that others have.
   void NoteMissing(const std::string& table, bool missing);
 
@@ -52,7 +49,6 @@ class Shard {
   CondVar changed_;
   bool suspected_ ABSL_GUARDED_BY(mutex_) = false;
   std::string cause_ ABSL_GUARDED_BY(mutex_);
-  std::map<std::string, Clock::time_point> held_since_ ABSL_GUARDED_BY(mutex_);
   std::set<std::string> missing_ ABSL_GUARDED_BY(mutex_);
   std::thread watcher_;  // From the first suspicion on.
 };

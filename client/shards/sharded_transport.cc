@@ -38,24 +38,28 @@ absl::Status ShardedTransport::CreateTable(const Table& table, Wait& wait) {
                         [&](Shard& shard, Wait& own) { return shard.transport().CreateTable(table, own); });
 }
 
-absl::Status ShardedTransport::DeleteTable(std::string_view table, Wait& wait) {
-  std::vector<absl::Status> missing(shards_.size());
+absl::Status ShardedTransport::EmptyEach(std::string_view table, Wait& wait, ShardSet::Task task) {
+  leftovers_.Forget(table);
+  std::vector<absl::Status> results(shards_.size());
   RR_RETURN_IF_ERROR(shards_.OnEach(shards_.all(), wait, [&](Shard& shard, Wait& own) {
-    const absl::Status& status = missing[shard.index()] = shard.transport().DeleteTable(table, own);
+    const absl::Status& status = results[shard.index()] = task(shard, own);
     return absl::IsNotFound(status) ? absl::OkStatus() : status;
   }));
-  return std::ranges::any_of(missing, &absl::Status::ok) ? absl::OkStatus() : missing.front();
+  return std::ranges::any_of(results, &absl::Status::ok) ? absl::OkStatus() : results.front();
+}
+
+absl::Status ShardedTransport::DeleteTable(std::string_view table, Wait& wait) {
+  return EmptyEach(table, wait, [&](Shard& shard, Wait& own) { return shard.transport().DeleteTable(table, own); });
 }
 
 absl::Status ShardedTransport::Clear(std::string_view table, Wait& wait) {
-  return shards_.OnEach(shards_.all(), wait,
-                        [&](Shard& shard, Wait& own) { return shard.transport().Clear(table, own); });
+  return EmptyEach(table, wait, [&](Shard& shard, Wait& own) { return shard.transport().Clear(table, own); });
 }
 
-absl::StatusOr<std::string> ShardedTransport::Checkpoint(Wait& wait) {
+absl::StatusOr<std::string> ShardedTransport::Checkpoint(const std::string& name, Wait& wait) {
   std::vector<std::string> paths(shards_.size());
   RR_RETURN_IF_ERROR(shards_.OnEach(shards_.all(), wait, [&](Shard& shard, Wait& own) -> absl::Status {
-    RR_ASSIGN_OR_RETURN(paths[shard.index()], shard.transport().Checkpoint(own));
+    RR_ASSIGN_OR_RETURN(paths[shard.index()], shard.transport().Checkpoint(name, own));
     return absl::OkStatus();
   }));
   return fmt::to_string(fmt::join(paths, "\n"));
@@ -111,7 +115,8 @@ absl::StatusOr<TableInfo> ShardedTransport::Info(std::string_view table, Wait& w
 }
 
 absl::StatusOr<BatchData> ShardedTransport::Sample(const Query& query, const Arrays& /*out*/, Wait& wait) {
-  if (std::holds_alternative<DrawRequest>(query.slices)) return DrawFromShards(shards_, query, *pool_, wait);
+  if (std::holds_alternative<DrawRequest>(query.slices))
+    return DrawFromShards(shards_, query, leftovers_, *pool_, wait);
   RR_ASSIGN_OR_RETURN(const Infos infos, EachInfo(query.table, wait));
   const auto capacity = [](const auto& each) { return each.second.table.capacity; };
   const Table& largest = std::ranges::max_element(infos, {}, capacity)->second.table;

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "client/shards/queue_draw.h"
 #include "client/shards/shard_set.h"
 #include "client/transport.h"
 
@@ -35,11 +36,16 @@ class ShardedTransport final : public Transport {
   absl::Status Update(const SliceUpdate& update, Wait& wait) override;
   absl::StatusOr<int64_t> Publish(std::string_view name, const Arrays& arrays, Wait& wait) override;
   absl::StatusOr<WeightSet> Fetch(std::string_view name, int64_t newer_than, Wait& wait) override;
-  absl::StatusOr<std::string> Checkpoint(Wait& wait) override;
+  absl::StatusOr<std::string> Checkpoint(const std::string& name, Wait& wait) override;
 
  private:
   using Infos = std::vector<std::pair<Shard*, TableInfo>>;
 
+  // Runs a task that clears or deletes a table. A shard that lacks the table is no error, unless all do.
+  absl::Status EmptyEach(std::string_view table, Wait& wait, ShardSet::Task task);
+  // For each shard, the places of the update's ids that belong to it. The others go to `fallback`, which counts them as
+  // stale. An id names its shard by the table's id there, and so means the same to every client.
+  absl::StatusOr<std::vector<std::vector<int64_t>>> Route(const SliceUpdate& update, const Shard& fallback, Wait& wait);
   // Of the shards that answer. It refuses tables that cannot be joined.
   absl::StatusOr<Infos> EachInfo(std::string_view table, Wait& wait);
   absl::StatusOr<std::unique_ptr<StepSink>> OpenWriterAnywhere(std::string_view table, const LeaseRequest& request,
@@ -52,7 +58,9 @@ class ShardedTransport final : public Transport {
 
   const std::shared_ptr<BufferPool> pool_ = BufferPool::Create();
   std::atomic<size_t> fetch_from_ = RandomId() % kMaxShards;
+  Leftovers leftovers_;
   Mutex mutex_;
+  std::map<std::string, std::vector<uint64_t>> table_ids_ ABSL_GUARDED_BY(mutex_);   // Each shard's, as last seen.
   std::map<std::string, int64_t, std::less<>> undelivered_ ABSL_GUARDED_BY(mutex_);  // Ids, by table.
   std::map<std::string, int64_t> published_ ABSL_GUARDED_BY(mutex_);
   ShardSet shards_;

@@ -3,7 +3,6 @@
 #include <cstring>
 #include <random>
 
-#include "client/shards/merged_batch.h"
 #include "client/shards/sharded_transport.h"
 #include "core/copy.h"
 #include "core/schema.h"
@@ -26,6 +25,7 @@ class ShardSink final : public StepSink {
   int64_t envs_before() const override { return before_; }
   absl::Status Append(const StepInput& input, Wait& wait) override { return sink_->Append(input, wait); }
   absl::Status Flush(Wait& wait) override { return sink_->Flush(wait); }
+  absl::Status SendBuffered(Wait& wait) override { return sink_->SendBuffered(wait); }
   absl::Status Close(Wait& wait) override { return sink_->Close(wait); }
 
  private:
@@ -56,7 +56,7 @@ absl::StatusOr<Array> TakeRows(const Array& array, std::span<const int64_t> rows
 absl::Status SendPart(Shard& shard, const SliceUpdate& whole, std::span<const int64_t> rows, BufferPool& pool,
                       Wait& wait) {
   std::vector<SliceId> ids(rows.size());
-  std::ranges::transform(rows, ids.begin(), [&](int64_t row) { return WithinShard(whole.ids[row]); });
+  std::ranges::transform(rows, ids.begin(), [&](int64_t row) { return whole.ids[row]; });
   SliceUpdate part = whole;
   part.ids = ids;
   part.fields = {};
@@ -135,6 +135,32 @@ absl::StatusOr<Arrays> ShardedTransport::ConvertFields(const SliceUpdate& update
   return converted;
 }
 
+absl::StatusOr<std::vector<std::vector<int64_t>>> ShardedTransport::Route(const SliceUpdate& update,
+                                                                          const Shard& fallback, Wait& wait) {
+  std::vector<uint64_t> known;
+  {
+    const MutexLock lock(mutex_);
+    if (const auto found = table_ids_.find(update.table); found != table_ids_.end()) known = found->second;
+  }
+  known.resize(shards_.size());
+  const auto home = [&](const SliceId& id) -> size_t { return std::ranges::find(known, id.table) - known.begin(); };
+  if (std::ranges::any_of(update.ids, [&](const SliceId& id) { return home(id) == known.size(); })) {
+    const auto ask = [&](Shard& shard, Wait& own) -> absl::Status {
+      RR_ASSIGN_OR_RETURN(known[shard.index()], shard.transport().TableId(update.table, own));
+      return absl::OkStatus();
+    };
+    RR_RETURN_IF_ERROR(shards_.OnLive(update.table, wait, ask).status());
+    const MutexLock lock(mutex_);
+    table_ids_[update.table] = known;
+  }
+  std::vector<std::vector<int64_t>> rows(shards_.size());
+  for (int64_t row = 0; row < std::ssize(update.ids); ++row) {
+    const size_t shard = home(update.ids[row]);
+    rows[shard < known.size() ? shard : fallback.index()].push_back(row);
+  }
+  return rows;
+}
+
 // The part of a lost shard is dropped: after a restart its ids would be stale anyway.
 absl::Status ShardedTransport::Update(const SliceUpdate& update, Wait& wait) {
   SliceUpdate whole = update;
@@ -142,11 +168,8 @@ absl::Status ShardedTransport::Update(const SliceUpdate& update, Wait& wait) {
     RR_ASSIGN_OR_RETURN(whole.fields, ConvertFields(update, wait));
   }
   RR_ASSIGN_OR_RETURN(ShardSet::Shards asked, shards_.Live(wait));
-  std::vector<std::vector<int64_t>> rows(shards_.size());
-  for (int64_t row = 0; row < std::ssize(update.ids); ++row) {
-    if (const size_t shard = ShardOf(update.ids[row]); shard < rows.size()) rows[shard].push_back(row);
-  }
   Shard* const any = asked.front();
+  RR_ASSIGN_OR_RETURN(const auto rows, Route(update, *any, wait));
   std::erase_if(asked, [&](const Shard* shard) { return rows[shard->index()].empty(); });
   if (asked.empty()) asked = {any};  // For its checks.
   RR_ASSIGN_OR_RETURN(const auto results, shards_.Run(asked, Wait::kEndless, wait, [&](Shard& shard, Wait& own) {

@@ -1,153 +1,111 @@
 #include "core/checkpoint/checkpointer.h"
 
-#include <fcntl.h>
+#include <algorithm>
 
-#include <new>
-
+#include "core/checkpoint/progress_log.h"
 #include "core/files.h"
-#include "core/log.h"
-#include "core/status.h"
-#include "core/text.h"
 
 namespace replayring {
 namespace {
 
 absl::Status ServerStopping() { return Unavailable("the server has stopped"); }
 
-// Tells of a save or a load: every few seconds if it is long, and when it is done.
-class ProgressLog {
- public:
-  explicit ProgressLog(std::string doing) : doing_(std::move(doing)) {}
-
-  void Note(int64_t bytes) {
-    bytes_ = bytes;
-    if (Clock::now() < next_) return;
-    next_ = Clock::now() + kEvery;
-    LogWarning(fmt::format("still {} after {:.0f} s: {} so far", doing_, seconds(), FormatBytes(bytes)));
-  }
-
-  void Done(std::string_view did, const std::string& path) const {
-    LogInfo(fmt::format("{} {}: {} in {:.2f} s", did, Quote(path), FormatBytes(bytes_), seconds()));
-  }
-
- private:
-  static constexpr auto kEvery = std::chrono::seconds(5);
-
-  double seconds() const { return ToSeconds(Clock::now() - began_); }
-
-  const std::string doing_;
-  const Clock::time_point began_ = Clock::now();
-  Clock::time_point next_ = began_ + kEvery;
-  int64_t bytes_ = 0;
-};
-
-absl::StatusOr<Contents> Load(const std::string& path, std::span<const Table> configured, TableMaker make, Wait& wait) {
-  const FileDescriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (!file.valid()) return FailedPrecondition("{}", LastError());
-  ProgressLog log("restoring " + Quote(path));
-  RR_ASSIGN_OR_RETURN(Contents contents, ReadCheckpoint(file, configured, make, [&](int64_t bytes) {
-                        log.Note(bytes);
-                        return wait.CheckCancelled();
-                      }));
-  log.Done("restored", path);
-  return contents;
-}
-
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Checkpointer>> Checkpointer::Open(const CheckpointOptions& options, uint64_t run_id) {
+absl::StatusOr<std::unique_ptr<Checkpointer>> Checkpointer::Open(const std::string& dir,
+                                                                 const CheckpointOptions& options, uint64_t run_id) {
   if (!(options.interval >= 0)) {
     return InvalidArgument("checkpoint_interval must be zero or more seconds, got {}", options.interval);
   }
   if (options.keep < 1) return InvalidArgument("checkpoint_keep must be 1 or more, got {}", options.keep);
-  RR_ASSIGN_OR_RETURN(const std::filesystem::path path, UserPath("checkpoint_dir", options.dir));
+  RR_ASSIGN_OR_RETURN(const std::filesystem::path path, UserPath("checkpoint_dir", dir));
   RR_ASSIGN_OR_RETURN(CheckpointFolder folder, CheckpointFolder::Open(path));
   return std::make_unique<Checkpointer>(std::move(folder), options, run_id);
 }
 
-absl::StatusOr<Contents> Checkpointer::Restore(std::span<const Table> configured, TableMaker make, Wait& wait) {
-  RR_ASSIGN_OR_RETURN(const std::vector<CheckpointFolder::Path> paths, folder_->List());
-  if (paths.empty()) return Contents();
-  std::string first_damage;
-  for (size_t i = 0; i < paths.size(); ++i) {
-    const std::string name = Quote(paths[i].string());
-    absl::StatusOr<Contents> contents = Load(paths[i], configured, make, wait);
-    if (absl::IsDataLoss(contents.status())) {
-      const std::string damage = fmt::format("the checkpoint {} is damaged: {}", name, Message(contents.status()));
-      LogWarning(damage);
-      if (i == 0) first_damage = damage;
-      continue;
-    }
-    if (!contents.ok()) return Within("cannot restore " + name, contents.status());
-    if (i > 0) LogWarning(fmt::format("fell back to the older checkpoint {}; all that came after it is lost", name));
-    for (const CheckpointFolder::Path& damaged : std::span(paths).first(i)) CheckpointFolder::SetAside(damaged);
-    return contents;
-  }
-  return DataLoss("{}, and no older one is whole; move the checkpoints away to start empty", first_damage);
-}
-
-void Checkpointer::Start(std::function<absl::StatusOr<Contents>()> source) {
+void Checkpointer::Start(Source source, std::optional<Saved> newest) {
+  newest_ = std::move(newest);
   saver_ = std::thread([this, source = std::move(source)] { Run(source); });
 }
 
-void Checkpointer::Run(const std::function<absl::StatusOr<Contents>()>& source) {
+void Checkpointer::Run(const Source& source) {
   const double interval = options_.interval > 0 ? std::min(options_.interval, Wait::kEndless) : Wait::kEndless;
   const MutexLock lock(mutex_);
   for (;;) {
     const Clock::time_point due = Clock::now() + ToDuration(interval);
-    while (!stopping_ && wanted_ <= started_ && Clock::now() < due) changed_.WaitUntil(mutex_, due);
+    while (!stopping_ && jobs_.empty() && Clock::now() < due) changed_.WaitUntil(mutex_, due);
     if (stopping_) return;
-    ++started_;
-    mutex_.Unlock();
-    const Clock::time_point began = Clock::now();
-    absl::StatusOr<std::string> result;
-    {
-      const absl::StatusOr<Contents> contents = source();
-      result = contents.ok() ? Save(*contents, /*abandonable=*/true) : contents.status();
+    std::shared_ptr<Job> job;
+    if (!jobs_.empty()) {
+      job = std::move(jobs_.front());
+      jobs_.pop_front();
+      job->started = true;
     }
+    mutex_.Unlock();
+    absl::StatusOr<std::string> result = SaveFrom(source, job.get());
     if (!result.ok() && !absl::IsUnavailable(result.status())) LogWarning(Message(result.status()));
     mutex_.Lock();
-    ++(result.ok() ? stats_.saved : stats_.failed);
-    if (result.ok()) {
-      saved_at_ = Clock::now();
-      stats_.seconds = ToSeconds(saved_at_ - began);
-      stats_.bytes = written_;
-    }
-    result_ = std::move(result);
-    ++finished_;
+    if (result.ok()) saved_at_ = Clock::now();
+    if (!result.ok()) ++stats_.failed;
+    if (job != nullptr) job->result = std::move(result);
     changed_.NotifyAll();
   }
 }
 
-absl::StatusOr<std::string> Checkpointer::Save(const Contents& contents, bool abandonable) try {
+absl::StatusOr<std::string> Checkpointer::SaveFrom(const Source& source, const Job* job) {
+  RR_ASSIGN_OR_RETURN(const Contents contents, source());
+  if (job == nullptr && IsSaved(contents)) return std::string();
+  return Save(contents, job != nullptr ? job->name : "", /*abandonable=*/true);
+}
+
+// Saving the same again would only rotate older checkpoints away.
+bool Checkpointer::IsSaved(const Contents& contents) const {
+  std::error_code unused;
+  return newest_ && newest_->revision == contents.revision() && exists(newest_->path, unused);
+}
+
+absl::StatusOr<std::string> Checkpointer::Save(const Contents& contents, const std::string& name,
+                                               bool abandonable) try {
+  const Clock::time_point began = Clock::now();
   ProgressLog log("saving a checkpoint");
   const auto progress = [&](int64_t bytes) {
     log.Note(written_ = bytes);
     return abandonable && stopping_ ? ServerStopping() : absl::OkStatus();
   };
   written_ = 0;
+  Contents::Revision revision = contents.revision();  // What changes during the save counts as unsaved.
   const auto write = [&](const FileDescriptor& file) { return WriteCheckpoint(contents, run_id_, file, progress); };
-  const absl::StatusOr<CheckpointFolder::Path> path = folder_->Add(write, options_.keep);
-  if (!path.ok()) return Within("the checkpoint failed", path.status());
-  log.Done("saved", *path);
-  return path->string();
+  RR_ASSIGN_OR_RETURN(const CheckpointFolder::Path path, Within("the checkpoint failed", folder_->Add(name, write)));
+  newest_ = {path, std::move(revision)};
+  log.Done("saved", path);
+  if (const absl::Status status = folder_->Rotate(options_.keep); !status.ok()) LogWarning(Message(status));
+  const MutexLock lock(mutex_);
+  ++stats_.saved;
+  stats_.seconds = ToSeconds(Clock::now() - began);
+  stats_.bytes = written_;
+  return path.string();
 } catch (const std::bad_alloc&) {
   return ResourceExhausted("the checkpoint failed: the server ran out of memory");
 }
 
-absl::StatusOr<std::string> Checkpointer::Request(Wait& wait) {
+absl::StatusOr<std::string> Checkpointer::Request(const std::string& name, Wait& wait) {
+  constexpr size_t kMostJobs = 1024;
   const MutexLock lock(mutex_);
-  const int64_t mine = wanted_ = started_ + 1;
+  const auto same = std::ranges::find(jobs_, name, &Job::name);
+  if (same == jobs_.end() && jobs_.size() == kMostJobs) {
+    return ResourceExhausted("{} checkpoints are already waiting to be saved", kMostJobs);
+  }
+  const std::shared_ptr<const Job> job =
+      same != jobs_.end() ? *same : jobs_.emplace_back(std::make_shared<Job>(Job{name}));
   changed_.NotifyAll();
-  while (finished_ < mine) {
+  for (const auto& result = job->result;;) {
+    if (result) return *result;
     if (stopping_) return ServerStopping();
-    RR_RETURN_IF_ERROR(wait.Block(mutex_, changed_, [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
-      const bool earlier = finished_ + 1 < mine;
+    RR_RETURN_IF_ERROR(wait.Block(mutex_, changed_, [&] {
       return Obstacle{fmt::format("{} is still being saved, with {} written",
-                                  earlier ? "an earlier checkpoint" : "the checkpoint", FormatBytes(written_))};
+                                  job->started ? "the checkpoint" : "an earlier checkpoint", FormatBytes(written_))};
     }));
   }
-  return result_;
 }
 
 CheckpointStats Checkpointer::Stats() {
@@ -166,7 +124,7 @@ void Checkpointer::Stop() {
 }
 
 absl::Status Checkpointer::SaveLast(const Contents& contents) {
-  absl::Status status = Save(contents, /*abandonable=*/false).status();
+  absl::Status status = IsSaved(contents) ? absl::OkStatus() : Save(contents, "", /*abandonable=*/false).status();
   folder_.reset();
   return status;
 }

@@ -2,9 +2,10 @@
 
 #include <atomic>
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <memory>
-#include <span>
+#include <optional>
 #include <string>
 #include <thread>
 
@@ -18,15 +19,25 @@
 namespace replayring {
 
 struct CheckpointOptions {
-  std::string dir;
+  std::optional<std::string> dir = {};
   double interval = 0;  // Seconds from the end of one save to the start of the next, or 0 for no timer.
   int64_t keep = 1;
+  std::optional<std::string> restore = {};  // The name or path of the checkpoint to start from.
 };
 
-// Restores a server, and then saves it on a thread of its own, one checkpoint at a time.
+// Saves a server on a thread of its own, one checkpoint at a time.
 class Checkpointer {
  public:
-  static absl::StatusOr<std::unique_ptr<Checkpointer>> Open(const CheckpointOptions& options, uint64_t run_id);
+  using Source = std::function<absl::StatusOr<Contents>()>;
+
+  // A checkpoint, and the state of the server that it holds.
+  struct Saved {
+    std::filesystem::path path;
+    Contents::Revision revision;
+  };
+
+  static absl::StatusOr<std::unique_ptr<Checkpointer>> Open(const std::string& dir, const CheckpointOptions& options,
+                                                            uint64_t run_id);
 
   Checkpointer(CheckpointFolder folder, CheckpointOptions options, uint64_t run_id)
       : folder_(std::make_unique<CheckpointFolder>(std::move(folder))), options_(std::move(options)), run_id_(run_id) {}
@@ -34,38 +45,46 @@ class Checkpointer {
   Checkpointer& operator=(const Checkpointer&) = delete;
   ~Checkpointer() { Stop(); }
 
-  // The newest checkpoint that is whole, or nothing if there is none at all. DataLoss if all are damaged.
-  absl::StatusOr<Contents> Restore(std::span<const Table> configured, TableMaker make, Wait& wait);
+  // Only before Start().
+  const CheckpointFolder& folder() const { return *folder_; }
+  // The timer and SaveLast() save nothing while the server is still as in `newest`.
+  void Start(Source source, std::optional<Saved> newest);
 
-  void Start(std::function<absl::StatusOr<Contents>()> source);
   // Waits for a checkpoint that begins after this call, and returns its path. That goes on if the wait ends early.
-  // Thread-safe.
-  absl::StatusOr<std::string> Request(Wait& wait);
+  // An empty name asks for a numbered one. Thread-safe.
+  absl::StatusOr<std::string> Request(const std::string& name, Wait& wait);
   // Thread-safe.
   CheckpointStats Stats();
+
   // Abandons a save in progress, and fails all present and future requests.
   void Stop();
-
   // After Stop(): saves on the calling thread, and unlocks the folder.
   absl::Status SaveLast(const Contents& contents);
 
  private:
-  void Run(const std::function<absl::StatusOr<Contents>()>& source);
-  absl::StatusOr<std::string> Save(const Contents& contents, bool abandonable);
+  // One save, shared by the calls that asked for its name before it began.
+  struct Job {
+    std::string name;
+    bool started = false;
+    std::optional<absl::StatusOr<std::string>> result = {};
+  };
+
+  void Run(const Source& source);
+  // Without a job, the save is the timer's.
+  absl::StatusOr<std::string> SaveFrom(const Source& source, const Job* job);
+  bool IsSaved(const Contents& contents) const;
+  absl::StatusOr<std::string> Save(const Contents& contents, const std::string& name, bool abandonable);
 
   std::unique_ptr<CheckpointFolder> folder_;  // Null after SaveLast().
   const CheckpointOptions options_;
   const uint64_t run_id_;
+  std::optional<Saved> newest_;       // Used by the thread that saves.
   std::atomic<int64_t> written_ = 0;  // Of the save in progress.
   std::atomic<bool> stopping_ = false;
 
   Mutex mutex_;
   CondVar changed_;
-  // Saves are numbered from 1.
-  int64_t wanted_ ABSL_GUARDED_BY(mutex_) = 0;
-  int64_t started_ ABSL_GUARDED_BY(mutex_) = 0;
-  int64_t finished_ ABSL_GUARDED_BY(mutex_) = 0;
-  absl::StatusOr<std::string> result_ ABSL_GUARDED_BY(mutex_);
+  std::deque<std::shared_ptr<Job>> jobs_ ABSL_GUARDED_BY(mutex_);  // Those that have not started.
   CheckpointStats stats_ ABSL_GUARDED_BY(mutex_);
   Clock::time_point saved_at_ ABSL_GUARDED_BY(mutex_) = Clock::now();
 

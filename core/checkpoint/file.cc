@@ -22,7 +22,7 @@ class ContentsReader {
       RR_ASSIGN_OR_RETURN(const SavedRows rows, DecodeSavedRows(record, loader_->saved_table()));
       return loader_->Load(rows);
     }
-    if (loader_) loader_->Finish();
+    if (loader_) std::ranges::move(loader_->Finish(), std::back_inserter(contents_.left_out));
     loader_.reset();
     if (record.kind == RecordKind::kTable) return BeginTable(record);
     if (record.kind == RecordKind::kEnd) return absl::OkStatus();
@@ -30,7 +30,7 @@ class ContentsReader {
     return Claim(record.kind, contents_.weights.back().name, std::ssize(contents_.weights), kMaxWeightSets);
   }
 
-  Contents& contents() { return contents_; }
+  LoadedContents& contents() { return contents_; }
 
  private:
   absl::Status BeginTable(const Record& record) {
@@ -39,6 +39,7 @@ class ContentsReader {
     const auto given = std::ranges::find(configured_, saved.table.name, &Table::name);
     const Table& wanted = given != configured_.end() ? *given : saved.table;
     RR_RETURN_IF_ERROR(CheckRestorable(saved.table, wanted));
+    contents_.reconfigured |= !DescribeDifference(saved.table, wanted).empty();
     RR_ASSIGN_OR_RETURN(contents_.tables.emplace_back(), make_(wanted));
     loader_.emplace(std::move(saved), contents_.tables.back());
     return absl::OkStatus();
@@ -51,12 +52,20 @@ class ContentsReader {
 
   const std::span<const Table> configured_;
   const TableMaker make_;
-  Contents contents_;
+  LoadedContents contents_;
   std::optional<TableLoader> loader_;
   std::set<std::pair<RecordKind, std::string>> names_;
 };
 
 }  // namespace
+
+Contents::Revision Contents::revision() const {
+  Revision revision;
+  for (const std::shared_ptr<TableStore>& store : tables)
+    revision.insert(revision.end(), {store->id(), store->changes()});
+  for (const NamedWeights& each : weights) revision.push_back(each.weights.version);
+  return revision;
+}
 
 absl::Status WriteCheckpoint(const Contents& contents, uint64_t run_id, const FileDescriptor& file,
                              OnProgress progress) {
@@ -74,8 +83,8 @@ absl::Status WriteCheckpoint(const Contents& contents, uint64_t run_id, const Fi
   return report();
 }
 
-absl::StatusOr<Contents> ReadCheckpoint(const FileDescriptor& file, std::span<const Table> configured, TableMaker make,
-                                        OnProgress progress) {
+absl::StatusOr<LoadedContents> ReadCheckpoint(const FileDescriptor& file, std::span<const Table> configured,
+                                              TableMaker make, OnProgress progress) {
   RecordReader records(file);
   ContentsReader reader(configured, make);
   const std::shared_ptr<BufferPool> pool = BufferPool::Create();

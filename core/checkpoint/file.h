@@ -17,6 +17,16 @@ namespace replayring {
 struct Contents {
   std::vector<std::shared_ptr<TableStore>> tables;
   std::vector<NamedWeights> weights;
+
+  // Differs from an earlier one if anything that a checkpoint holds has changed since.
+  using Revision = std::vector<uint64_t>;
+  Revision revision() const;
+};
+
+// What a checkpoint gave, under the tables' present settings.
+struct LoadedContents : Contents {
+  bool reconfigured = false;               // Whether any table's settings differ from the saved ones.
+  std::vector<std::string> left_out = {};  // Describes each part of the file that these settings have no place for.
 };
 
 // Hears how many bytes of the file are done, after each few megabytes. An error ends the work.
@@ -28,7 +38,7 @@ absl::Status WriteCheckpoint(const Contents& contents, uint64_t run_id, const Fi
                              OnProgress progress);
 
 // A saved table comes back as the one of its name in `configured`, if there is one. Only damage is DataLoss.
-absl::StatusOr<Contents> ReadCheckpoint(const FileDescriptor& file, std::span<const Table> configured, TableMaker make,
-                                        OnProgress progress);
+absl::StatusOr<LoadedContents> ReadCheckpoint(const FileDescriptor& file, std::span<const Table> configured,
+                                              TableMaker make, OnProgress progress);
 
 }  // namespace replayring

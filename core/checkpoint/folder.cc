@@ -1,13 +1,15 @@
 #include "core/checkpoint/folder.h"
 
 #include <fcntl.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <charconv>
+#include <optional>
 
 #include "absl/cleanup/cleanup.h"
+#include "core/checkpoint/disk.h"
+#include "core/checkpoint/folder_lock.h"
 #include "core/log.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -15,105 +17,155 @@
 namespace replayring {
 namespace {
 
+using Path = CheckpointFolder::Path;
+
 constexpr std::string_view kNamePrefix = "checkpoint-";
 constexpr std::string_view kWhole = ".rr";
 constexpr std::string_view kPartial = ".partial";
 constexpr std::string_view kDamaged = ".damaged";
+constexpr std::string_view kKeepNote = ".keep";
+constexpr std::string_view kNameNote = ".name";
 constexpr int kDigits = 10;
 
-struct Numbered {
-  int64_t number;
-  CheckpointFolder::Path path;
-};
+std::optional<int64_t> NumberOf(const Path& file) {
+  const std::string stem = file.stem();
+  if (!stem.starts_with(kNamePrefix) || stem.size() != kNamePrefix.size() + kDigits) return std::nullopt;
+  uint64_t number = 0;
+  const char* const last = stem.data() + stem.size();
+  if (std::from_chars(last - kDigits, last, number).ptr != last) return std::nullopt;
+  return static_cast<int64_t>(number);
+}
 
-// The files of any of the three kinds, newest first.
-absl::StatusOr<std::vector<Numbered>> ListNumbered(const CheckpointFolder::Path& folder) {
-  std::vector<Numbered> files;
+std::string FileNameOf(std::string_view name) {
+  return fmt::format("{}{}", name, name.ends_with(kWhole) ? "" : kWhole);
+}
+
+Path WithExtension(Path path, std::string_view extension) { return path.replace_extension(extension); }
+
+// All of the folder's files: the numbered ones newest first, and then the others.
+absl::StatusOr<std::vector<Path>> ListFiles(const Path& folder) {
+  std::vector<Path> files;
   std::error_code error;
   for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
-    const std::string stem = entry->path().stem();
-    if (!stem.starts_with(kNamePrefix) || stem.size() != kNamePrefix.size() + kDigits) continue;
-    uint64_t number = 0;
-    const char* const last = stem.data() + stem.size();
-    if (std::from_chars(last - kDigits, last, number).ptr == last) {
-      files.push_back({static_cast<int64_t>(number), entry->path()});
-    }
+    files.push_back(entry->path());
   }
   if (error) return FailedPrecondition("cannot list {}: {}", Quote(folder.string()), error.message());
-  std::ranges::sort(files, std::greater(), &Numbered::number);
+  std::ranges::sort(files, std::greater(), NumberOf);
   return files;
 }
 
-absl::Status Cannot(std::string_view action, const CheckpointFolder::Path& path) {
-  const bool full = errno == ENOSPC || errno == EDQUOT;
-  const std::string cause = LastError();
-  return {full ? absl::StatusCode::kResourceExhausted : absl::StatusCode::kFailedPrecondition,
-          fmt::format("cannot {} {}: {}", action, Quote(path.string()), cause)};
+bool IsNumbered(const Path& file, std::string_view extension) {
+  return NumberOf(file) && file.extension() == extension;
 }
 
-absl::Status SyncFolder(const CheckpointFolder::Path& path) {
-  const FileDescriptor folder(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  // Some network file systems cannot, and have no need to.
-  return folder.valid() && (fsync(folder.get()) == 0 || errno == EINVAL) ? absl::OkStatus() : Cannot("sync", path);
+bool Has(const std::vector<Path>& files, const Path& file) { return std::ranges::find(files, file) != files.end(); }
+
+absl::Status WriteNote(const Path& path, const std::string& text) {
+  RR_ASSIGN_OR_RETURN(const FileDescriptor file, OpenPrivate(path, O_WRONLY | O_TRUNC));
+  if (write(file.get(), text.data(), text.size()) != std::ssize(text) || fsync(file.get()) != 0) {
+    return Cannot("write", path);
+  }
+  return SyncFolder(path.parent_path());
+}
+
+// A name's note counts only once its partial file has been renamed, so the note has to go first.
+void RemoveUnfinished(const Path& partial) {
+  unlink(WithExtension(partial, kNameNote).c_str());
+  unlink(partial.c_str());
 }
 
 }  // namespace
 
+absl::Status CheckCheckpointName(std::string_view name) {
+  constexpr size_t kMostBytes = 240;  // With its extension, it must fit the usual limit of 255.
+  if (name.empty() || name.size() > kMostBytes || !IsPrintable(name) || name.find('/') != std::string_view::npos ||
+      name.starts_with('.')) {
+    return InvalidArgument(
+        R"(a checkpoint's name is one plain file name of up to {} bytes, without "/" or a leading ".", got {})",
+        kMostBytes, Quote(name));
+  }
+  if (NumberOf(FileNameOf(name))) return InvalidArgument("{} is how the server names its own checkpoints", Quote(name));
+  return absl::OkStatus();
+}
+
 absl::StatusOr<CheckpointFolder> CheckpointFolder::Open(const Path& path) {
   std::error_code error;
-  std::filesystem::create_directories(path, error);
+  const bool made = std::filesystem::create_directories(path, error);
   if (error) return FailedPrecondition("cannot make the folder {}: {}", Quote(path.string()), error.message());
-  FileDescriptor lock(open((path / "lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
-  if (!lock.valid()) return Cannot("write to", path);
-  if (flock(lock.get(), LOCK_EX | LOCK_NB) != 0) {
-    if (errno != EWOULDBLOCK) return Cannot("lock", path);
-    return FailedPrecondition("another server is using {}; each needs a checkpoint_dir of its own",
-                              Quote(path.string()));
-  }
+  if (made) std::filesystem::permissions(path, std::filesystem::perms::owner_all, error);  // The files are private too.
+  RR_ASSIGN_OR_RETURN(FileDescriptor lock, LockFolder(path));
   CheckpointFolder folder(path, std::move(lock));
-  RR_ASSIGN_OR_RETURN(const std::vector<Numbered> files, ListNumbered(path));
-  for (const Numbered& file : files) {
-    if (file.path.extension() == kPartial) unlink(file.path.c_str());
+  RR_ASSIGN_OR_RETURN(const std::vector<Path> files, ListFiles(path));
+  for (const Path& file : files) {
+    if (IsNumbered(file, kPartial)) RemoveUnfinished(file);
   }
-  for (std::filesystem::directory_iterator entry(path, error), end; !error && entry != end; entry.increment(error)) {
-    if (entry->path().extension() != kWhole || std::ranges::count(files, entry->path(), &Numbered::path) > 0) continue;
-    LogWarning(fmt::format("{} is ignored: a checkpoint is named like {}{:0{}}{}", Quote(entry->path().string()),
-                           kNamePrefix, 1, kDigits, kWhole));
-  }
-  if (!files.empty()) folder.last_number_ = files.front().number;
+  if (!files.empty()) folder.last_number_ = NumberOf(files.front()).value_or(0);
+  RR_RETURN_IF_ERROR(folder.WarnOfStrangers());
   return folder;
 }
 
-absl::StatusOr<std::vector<CheckpointFolder::Path>> CheckpointFolder::List() const {
-  RR_ASSIGN_OR_RETURN(const std::vector<Numbered> files, ListNumbered(path_));
+absl::Status CheckpointFolder::WarnOfStrangers() const {
+  RR_ASSIGN_OR_RETURN(const std::vector<Path> files, ListFiles(path_));
+  RR_ASSIGN_OR_RETURN(const std::vector<Path> known, List());
+  for (const Path& file : files) {
+    if (file.extension() != kWhole || Has(known, file)) continue;
+    LogWarning(fmt::format("{} is ignored unless restore names it, because it was not saved in this folder",
+                           Quote(file.string())));
+  }
+  return absl::OkStatus();
+}
+
+Path CheckpointFolder::PathOf(std::string_view name) const { return path_ / FileNameOf(name); }
+
+absl::StatusOr<std::vector<Path>> CheckpointFolder::List() const {
+  RR_ASSIGN_OR_RETURN(const std::vector<Path> files, ListFiles(path_));
   std::vector<Path> whole;
-  for (const Numbered& file : files) {
-    if (file.path.extension() == kWhole) whole.push_back(file.path);
+  for (const Path& file : files) {
+    if (IsNumbered(file, kWhole)) whole.push_back(file);
+    if (!IsNumbered(file, kNameNote)) continue;
+    RR_ASSIGN_OR_RETURN(const std::string name, ReadWholeFile(file));
+    if (Has(files, path_ / name) && !Has(whole, path_ / name)) {
+      whole.push_back(path_ / name);
+    } else if (name.ends_with(kWhole)) {
+      unlink(file.c_str());  // That checkpoint has since been removed, or saved again.
+    }
   }
   return whole;
 }
 
-absl::StatusOr<CheckpointFolder::Path> CheckpointFolder::Add(
-    absl::FunctionRef<absl::Status(const FileDescriptor&)> write, int64_t keep) {
+absl::StatusOr<Path> CheckpointFolder::Add(std::string_view name,
+                                           absl::FunctionRef<absl::Status(const FileDescriptor&)> write) {
   const Path partial = path_ / fmt::format("{}{:0{}}{}", kNamePrefix, last_number_ + 1, kDigits, kPartial);
-  Path whole = Path(partial).replace_extension(kWhole);
-  const FileDescriptor file(open(partial.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
-  if (!file.valid()) return Cannot("create", partial);
-  const absl::Cleanup remove = [&] { unlink(partial.c_str()); };
+  Path whole = name.empty() ? WithExtension(partial, kWhole) : PathOf(name);
+  RR_ASSIGN_OR_RETURN(const FileDescriptor file, OpenPrivate(partial, O_WRONLY | O_TRUNC));
+  absl::Cleanup undo = [&] { RemoveUnfinished(partial); };
   RR_RETURN_IF_ERROR(Within("cannot write " + Quote(whole.string()), write(file)));
+  if (!name.empty()) RR_RETURN_IF_ERROR(WriteNote(WithExtension(partial, kNameNote), whole.filename()));
   if (rename(partial.c_str(), whole.c_str()) != 0) return Cannot("rename", partial);
+  std::move(undo).Cancel();
   ++last_number_;
   RR_RETURN_IF_ERROR(SyncFolder(path_));
-
-  RR_ASSIGN_OR_RETURN(const std::vector<Path> all, List());
-  for (const Path& old : std::span(all).subspan(std::min(keep, std::ssize(all)))) {
-    if (unlink(old.c_str()) != 0) LogWarning(Message(Cannot("remove", old)));
-  }
   return whole;
+}
+
+absl::Status CheckpointFolder::Rotate(int64_t keep) const {
+  RR_ASSIGN_OR_RETURN(const std::vector<Path> files, ListFiles(path_));
+  for (const Path& file : files) {
+    if (!IsNumbered(file, kWhole) || Has(files, WithExtension(file, kKeepNote)) || keep-- > 0) continue;
+    if (unlink(file.c_str()) != 0) return Cannot("remove", file);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckpointFolder::Protect(const Path& checkpoint, const std::string& reason) const {
+  if (!NumberOf(checkpoint)) return absl::OkStatus();
+  RR_RETURN_IF_ERROR(WriteNote(WithExtension(checkpoint, kKeepNote), reason + "\n"));
+  LogWarning(fmt::format("{} is kept until you remove it, because {}", Quote(checkpoint.string()), reason));
+  return absl::OkStatus();
 }
 
 void CheckpointFolder::SetAside(const Path& damaged) {
-  if (rename(damaged.c_str(), Path(damaged).replace_extension(kDamaged).c_str()) != 0) {
+  if (rename(damaged.c_str(), WithExtension(damaged, kDamaged).c_str()) != 0) {
     LogWarning(Message(Cannot("rename", damaged)));
   }
 }

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -10,8 +12,17 @@
 
 namespace replayring {
 
-// A folder of numbered checkpoints, locked against any other server. A file gets its name only once it is whole and on
-// the disk. Files of other names are left alone. Used by one thread at a time.
+// Refuses a name that is not one plain file name, or that a numbered checkpoint could have.
+absl::Status CheckCheckpointName(std::string_view name);
+
+// A folder of checkpoints, locked against any other server. A file gets its name only once it is whole and on the
+// disk. Files that it doesn't know are left alone. Used by one thread at a time.
+//
+// Every save takes the next number N, which gives the order however the files are copied later:
+//   checkpoint-N.partial  is being written.
+//   checkpoint-N.rr       is a checkpoint without a name. Only these are rotated away.
+//   checkpoint-N.keep     says why checkpoint-N.rr is not to be.
+//   checkpoint-N.name     holds the file name of a named checkpoint, NAME.rr.
 class CheckpointFolder {
  public:
   using Path = std::filesystem::path;
@@ -20,16 +31,24 @@ class CheckpointFolder {
   static absl::StatusOr<CheckpointFolder> Open(const Path& path);
 
   const Path& path() const { return path_; }
-  // Newest first.
+  // Where the checkpoint of that name is, or would be.
+  Path PathOf(std::string_view name) const;
+  // The checkpoints, named or not, newest first.
   absl::StatusOr<std::vector<Path>> List() const;
 
-  // Has `write` fill a new file. If that works, it removes all but the newest `keep`. If not, it changes nothing.
-  absl::StatusOr<Path> Add(absl::FunctionRef<absl::Status(const FileDescriptor&)> write, int64_t keep);
+  // Has `write` fill a new file, which is numbered if `name` is empty. If that fails, the folder is unchanged.
+  absl::StatusOr<Path> Add(std::string_view name, absl::FunctionRef<absl::Status(const FileDescriptor&)> write);
+  // Removes the numbered checkpoints that are not protected, except for the newest `keep`.
+  absl::Status Rotate(int64_t keep) const;
+  // Exempts a listed checkpoint from rotation for good, and logs the reason.
+  absl::Status Protect(const Path& checkpoint, const std::string& reason) const;
   // Renames a checkpoint, so that it is neither tried again nor counted among those to keep.
   static void SetAside(const Path& damaged);
 
  private:
   CheckpointFolder(Path path, FileDescriptor lock) : path_(std::move(path)), lock_(std::move(lock)) {}
+
+  absl::Status WarnOfStrangers() const;
 
   Path path_;
   FileDescriptor lock_;

@@ -8,6 +8,7 @@
 
 #include <array>
 
+#include "core/checkpoint/disk.h"
 #include "core/status.h"
 #include "core/text.h"
 
@@ -34,6 +35,9 @@ absl::Status CannotWrite() {
   const bool full = errno == ENOSPC || errno == EDQUOT || errno == EFBIG;
   return {full ? absl::StatusCode::kResourceExhausted : absl::StatusCode::kFailedPrecondition, LastError()};
 }
+
+// This says nothing of the file's contents, so it must not be taken for damage.
+absl::Status CannotRead() { return FailedPrecondition("cannot read it: {}; the file is left as it is", LastError()); }
 
 }  // namespace
 
@@ -70,7 +74,7 @@ absl::Status RecordWriter::WriteBehind() {
   if (position_ - flushing_ < kWindow) return absl::OkStatus();
   const auto sync = [&](int64_t begin, int64_t end, unsigned how) {
     // It takes the report of a failed write away from fsync, so that error must not be dropped here.
-    return begin == end || sync_file_range(file_.get(), begin, end - begin, how) == 0 || errno == ENOSYS;
+    return begin == end || sync_file_range(file_.get(), begin, end - begin, how) == 0 || IsUnsupported(errno);
   };
   if (!sync(flushing_, position_, SYNC_FILE_RANGE_WRITE) ||
       !sync(flushed_, flushing_, SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER)) {
@@ -86,14 +90,14 @@ absl::Status RecordWriter::Finish() {
   return fsync(file_.get()) == 0 ? absl::OkStatus() : CannotWrite();
 }
 
-RecordReader::RecordReader(const FileDescriptor& file) : file_(file), size_(lseek(file.get(), 0, SEEK_END)) {
+RecordReader::RecordReader(const FileDescriptor& file) : file_(file) {
   posix_fadvise(file_.get(), 0, 0, POSIX_FADV_SEQUENTIAL);
 }
 
 absl::Status RecordReader::Read(void* to, int64_t bytes) {
   for (auto* next = static_cast<std::byte*>(to); bytes > 0;) {
     const ssize_t count = TEMP_FAILURE_RETRY(pread(file_.get(), next, bytes, position_));
-    if (count < 0) return DataLoss("cannot read it: {}", LastError());
+    if (count < 0) return CannotRead();
     if (count == 0) return DataLoss("it is cut short");
     position_ += count;
     next += count;
@@ -103,6 +107,7 @@ absl::Status RecordReader::Read(void* to, int64_t bytes) {
 }
 
 absl::Status RecordReader::ReadStart() {
+  if (size_ = lseek(file_.get(), 0, SEEK_END); size_ < 0) return CannotRead();
   FileStart start;
   RR_RETURN_IF_ERROR(Read(&start, sizeof(start)));
   if (start.magic != FileStart().magic || start.inverse != ~start.version || start.version == 0) {

@@ -43,7 +43,7 @@ struct Record {
   Bytes body;
 };
 
-// Damage of any kind is DataLoss. A later version of the format is FailedPrecondition.
+// Damage of any kind is DataLoss. A failed read, or a later version of the format, is FailedPrecondition.
 class RecordReader {
  public:
   explicit RecordReader(const FileDescriptor& file);
@@ -52,14 +52,13 @@ class RecordReader {
   absl::StatusOr<Record> Next(BufferPool& pool);
 
   int64_t position() const { return position_; }
-  int64_t size() const { return size_; }
 
  private:
   absl::Status ReadStart();
   absl::Status Read(void* to, int64_t bytes);
 
   const FileDescriptor& file_;
-  const int64_t size_;
+  int64_t size_ = 0;
   int64_t position_ = 0;
   uint64_t chain_ = 0;
 };

@@ -7,8 +7,8 @@
 
 #include "absl/status/statusor.h"
 #include "core/checkpoint/records.h"
-#include "core/gate.h"
 #include "core/leases.h"
+#include "core/limiter.h"
 #include "core/weight_store.h"
 #include "replayring/table.h"
 
@@ -20,7 +20,7 @@ struct SavedTable {
   int64_t appended = 0;
   int64_t sampled = 0;
   int64_t stale_updates = 0;
-  Gate::Counts limiter = {};
+  Limiter::Counts limiter = {};
   std::vector<int64_t> dropped = {};  // By sampler.
   std::vector<int64_t> heads = {};    // By environment.
   std::vector<WriterProgress> writers = {};

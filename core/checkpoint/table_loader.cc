@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "core/log.h"
 #include "core/schema.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -117,7 +116,28 @@ void TableLoader::Reindex(int64_t env) {
   }
 }
 
-void TableLoader::Finish() {
+std::vector<std::string> TableLoader::DescribeLostSamplers() const {
+  std::vector<std::string> lost;
+  for (size_t i = 0; i < saved_.table.samplers.size(); ++i) {
+    const Sampler& before = saved_.table.samplers[i];
+    const auto heir = std::ranges::find(saved_samplers_, std::optional(i));
+    if (heir == saved_samplers_.end()) {
+      lost.push_back(Label(table_, before) + " is no longer configured");
+      continue;
+    }
+    // A priority is stored as priority^alpha, and a queue's slices are not those of a queue with other settings.
+    const Sampler& now = table_.samplers[heir - saved_samplers_.begin()];
+    const auto* prioritized = std::get_if<Prioritized>(&now.kind);
+    if (prioritized == nullptr && StartRule::Of(now) != StartRule::Of(before)) {
+      lost.push_back(Label(table_, before) + " queues other slices than it did");
+    } else if (prioritized != nullptr && prioritized->alpha == 0 && std::get<Prioritized>(before.kind).alpha != 0) {
+      lost.push_back(Label(table_, before) + " keeps no priorities with an alpha of 0");
+    }
+  }
+  return lost;
+}
+
+std::vector<std::string> TableLoader::Finish() {
   const MutexLock lock(store_->mutex_);
   int64_t left_out = 0;
   for (int64_t env = 0; env < table_.num_envs; ++env) {
@@ -130,13 +150,15 @@ void TableLoader::Finish() {
   store_->appended_ = saved_.appended;
   store_->sampled_ = saved_.sampled;
   store_->stale_updates_ = saved_.stale_updates;
-  store_->gate_.Restore(saved_.limiter, saved_.table);
+  store_->gate_.limiter().Restore(saved_.limiter, saved_.table, store_->index_.steps());
   for (const WriterProgress& progress : saved_.writers) store_->leases_.Remember(progress);
   store_->leases_.Expect(saved_.owners);
+  std::vector<std::string> lost = DescribeLostSamplers();
   if (left_out > 0) {
-    LogWarning(fmt::format("{}: the oldest {} of the checkpoint don't fit the capacity of {}", Label(table_),
-                           Count(left_out, "step"), table_.capacity));
+    lost.push_back(fmt::format("{}: the oldest {} of the checkpoint don't fit the capacity of {}", Label(table_),
+                               Count(left_out, "step"), table_.capacity));
   }
+  return lost;
 }
 
 }  // namespace replayring

@@ -24,7 +24,8 @@ class TableLoader {
   const Table& saved_table() const { return saved_.table; }
 
   absl::Status Load(const SavedRows& rows);
-  void Finish();
+  // Describes each part of the saved table that the present settings have no place for.
+  std::vector<std::string> Finish();
 
  private:
   struct Ring {
@@ -35,6 +36,7 @@ class TableLoader {
 
   // Returns how many of the run's first rows don't fit.
   absl::StatusOr<int64_t> Extend(const SavedRows::Run& run, Bytes flags);
+  std::vector<std::string> DescribeLostSamplers() const;
   void Reindex(int64_t env) ABSL_EXCLUSIVE_LOCKS_REQUIRED(store_->mutex_);
 
   const SavedTable saved_;

@@ -59,7 +59,7 @@ absl::StatusOr<SavedTable> TableSaver::Snapshot(uint64_t run_id) {
   saved.appended = store_.appended_;
   saved.sampled = store_.sampled_;
   saved.stale_updates = store_.stale_updates_;
-  saved.limiter = store_.gate_.counts();
+  saved.limiter = store_.gate_.limiter().counts();
   for (const auto& sampler : store_.samplers_) saved.dropped.push_back(sampler->dropped());
   std::ranges::transform(store_.index_.rings(), saved.heads.begin(), &RingExtent::head);
   saved.writers = store_.leases_.Progress(run_id);

@@ -44,7 +44,19 @@ void QueueIndex::Add(const NewRows& rows) {
   ring.cursor.FollowRows(rule_, first_step, rows.flags, [&](int64_t start) { Push(rows.env, start); });
 }
 
+int64_t QueueIndex::Microseconds() const {
+  return std::chrono::duration_cast<std::chrono::microseconds>(Clock::now() - created_).count();
+}
+
+std::vector<float> QueueIndex::Ages(int64_t count) const {
+  const int64_t now = Microseconds();
+  std::vector<float> ages(std::min(count, size()));
+  for (auto slice = order_.begin(); float& age : ages) age = static_cast<float>(now - (slice++)->serial) / 1e6F;
+  return ages;
+}
+
 void QueueIndex::Interrupt(int64_t env) {
+  CatchUpWithClock();
   rings_[env].cleared_below = std::min(rings_[env].cleared_below, episodes_.rings()[env].head);
   rings_[env].cursor.EndEpisode(rule_, episodes_.rings()[env].head, [&](int64_t start) { Push(env, start); });
 }

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <deque>
 #include <list>
 #include <vector>
 
+#include "core/mutex.h"
 #include "core/samplers/sampler_index.h"
 #include "core/steps.h"
 #include "replayring/table.h"
@@ -19,11 +21,13 @@ class QueueIndex final : public SamplerIndex {
   QueueIndex(const Table& table, const Sampler& sampler, const EpisodeIndex& episodes)
       : rule_(StartRule::Of(sampler)), capacity_(table.capacity), episodes_(episodes), rings_(table.num_envs) {}
 
+  void BeginCall() override { CatchUpWithClock(); }
   void Add(const NewRows& rows) override;
   void Interrupt(int64_t env) override;
   void Clear() override;
   bool Has(int64_t count) override { return size() >= count; }
   std::pair<double, double> Weigh() override { return {size(), size()}; }  // Each slice is certain.
+  std::vector<float> Ages(int64_t count) const override;
   void Select(Random& random, Selection& selection) override;
 
   // A row's state is the serial number of the queued slice that it starts, or else 0. What is queued of a ring is
@@ -49,7 +53,8 @@ class QueueIndex final : public SamplerIndex {
   struct Slice {
     int64_t env;
     int64_t start;
-    int64_t serial;  // From 1, in the order of the queue.
+    // From 1, in the order of the queue. It follows a clock of microseconds, and so also says when the slice came.
+    int64_t serial;
   };
   struct Ring {
     StartCursor cursor;
@@ -57,6 +62,8 @@ class QueueIndex final : public SamplerIndex {
     int64_t cleared_below = 0;  // The starts below it have lost a row to Clear(). They don't count as dropped.
   };
 
+  int64_t Microseconds() const;
+  void CatchUpWithClock() { last_serial_ = std::max(last_serial_, Microseconds()); }
   bool Overwrites(int64_t env, int64_t rows, int64_t start) const;
   void Push(int64_t env, int64_t start);
   // The place in the queue of a slice that is being loaded, or 0 if it had been handed out.
@@ -70,6 +77,7 @@ class QueueIndex final : public SamplerIndex {
   std::vector<Ring> rings_;
   int64_t dropped_ = 0;
   bool ever_read_ = false;
+  const Clock::time_point created_ = Clock::now();
   int64_t last_serial_ = 0;
 
   // While it is loaded: the slices that each ring had queued, oldest last. Empty for a new queue.

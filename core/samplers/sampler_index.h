@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <span>
 #include <utility>
+#include <vector>
 
 #include "core/episode_index.h"
 #include "core/random.h"
@@ -45,6 +46,8 @@ class SamplerIndex {
   virtual bool Has(int64_t count) = 0;
   // The sum of the weights that Select goes by, and the least positive one.
   virtual std::pair<double, double> Weigh() = 0;
+  // For how many seconds each of the next `count` slices of a queue has waited.
+  virtual std::vector<float> Ages(int64_t /*count*/) const { return {}; }
   virtual void Select(Random& random, Selection& selection) = 0;
   // Slices that were overwritten before they could be handed out.
   virtual int64_t dropped() const { return 0; }

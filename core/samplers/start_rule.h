@@ -21,6 +21,8 @@ struct StartRule {
   }
   static StartRule Of(const Sampler& sampler);
 
+  bool operator==(const StartRule&) const = default;
+
   // The most starts that one ring can have.
   int64_t MostStarts(int64_t capacity) const;
 };

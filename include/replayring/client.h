@@ -184,9 +184,12 @@ class Client {
   // Waits for a version above `newer_than`, and returns the caller's own copy of the newest.
   absl::StatusOr<Weights> Fetch(std::string_view name, int64_t newer_than = 0, Timeout timeout = {}) const;
 
-  // Has the server save all that it has stored, and returns the file's path there once it is on the disk. Flush writers
-  // first. The save goes on if the wait runs out.
+  // Has the server save all that it has stored, and returns the file's path there once it is on the disk. This
+  // client's writers first send their steps. The save goes on if the wait runs out.
   absl::StatusOr<std::string> Checkpoint(Timeout timeout = {}) const;
+  // The same under a plain file name, such as "step-50000". Such a checkpoint is never rotated away, and
+  // ServerOptions::restore starts from it. Saving under the name again replaces it.
+  absl::StatusOr<std::string> Checkpoint(std::string_view name, Timeout timeout = {}) const;
 
   // Closes this client's writers and streams, and ends the calls that wait in other threads. Returns the first
   // error of a writer. Merely dropping the client leaves its writers and streams working.

@@ -23,19 +23,21 @@ struct ServerOptions {
   std::optional<int64_t> memory_limit = {};
   std::optional<int64_t> threads = {};  // For one gather or append. Default: the CPUs that the process may use.
   double lease_timeout = 30;            // Seconds of silence after which a remote writer loses its environments.
-  // Needed to listen beyond loopback without tokens or tls_client_ca. Anyone who reaches the port can then read, write
-  // and delete.
+  // Without tokens or tls_client_ca, a server listens on loopback and serves only its own user and root. This lifts
+  // both limits: anyone who reaches the port can then read, write and delete.
   bool allow_unauthenticated = false;
   // The Unix socket through which learners on this host get shared memory. Default: a new name in /tmp.
   std::optional<std::string> shm_socket = {};
   // Who may use that socket: the server's "user", its "group" too, "all", or "none" for no socket.
   std::string shm_access = "user";
 
-  // The server starts from this folder's newest whole checkpoint, and saves there: on request, on a timer, and when it
-  // stops.
+  // The server starts from this folder's newest whole checkpoint, and saves there: on request, on a timer, when it
+  // stops, and when the process exits or gets a signal that would end it.
   std::optional<std::string> checkpoint_dir = {};
   double checkpoint_interval = 600;  // Seconds, or 0 for no timer.
-  int64_t checkpoint_keep = 3;
+  int64_t checkpoint_keep = 3;       // Of the checkpoints without a name.
+  // The checkpoint to start from instead of the newest: a name in checkpoint_dir, or a path.
+  std::optional<std::string> restore = {};
 
   // If there is any token, every request needs one. They come from here, from the file's lines of `ROLE: TOKEN`, and
   // from REPLAYRING_ACTOR_TOKEN, REPLAYRING_LEARNER_TOKEN and REPLAYRING_ADMIN_TOKEN.

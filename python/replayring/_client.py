@@ -320,12 +320,19 @@ class Client:
             *self._client.fetch(as_text("name", name), as_int("newer_than", newer_than), as_timeout(timeout))
         )
 
-    def checkpoint(self, *, timeout: TimeoutArgument = DEFAULT) -> str:
+    def checkpoint(self, *, name: str | None = None, timeout: TimeoutArgument = DEFAULT) -> str:
         """Has the server save all that it has stored, and returns the file's path there once it is on the disk.
 
-        Flush writers first. Appends and samples go on meanwhile, and so does the save if the wait runs out.
+        This client's writers first send their steps. Appends and samples go on during the save, and so does the save
+        if the wait runs out.
+
+        Args:
+            name: A plain file name, such as "step-50000". The checkpoint is then kept until you remove it or save
+                under that name again, and `Server(restore=name)` starts from it.
+            timeout: How long to wait for the save.
         """
-        return os.fsdecode(self._client.checkpoint(as_timeout(timeout)))
+        named = None if name is None else as_text("name", name)
+        return os.fsdecode(self._client.checkpoint(named, as_timeout(timeout)))
 
     def close(self, *, timeout: TimeoutArgument = DEFAULT) -> None:
         """Closes this client's writers and streams, and ends the calls that wait in other threads."""

@@ -17,6 +17,7 @@ from replayring._arguments import (
 )
 from replayring._client import Client
 from replayring._errors import InvalidArgument
+from replayring._exit import prepare_for_exit
 from replayring._table import Table, to_core
 
 
@@ -39,15 +40,17 @@ class Server:
             machine's memory.
         threads: For one gather or append. Default: the CPUs that the process may use.
         lease_timeout: Seconds of silence after which a remote writer loses its environments.
-        allow_unauthenticated: Needed to listen beyond loopback without tokens or `tls_client_ca`. Anyone who reaches
-            the port then has full access.
+        allow_unauthenticated: Without tokens or `tls_client_ca`, a server listens on loopback and serves only its own
+            user and root. This lifts both limits: anyone who reaches the port then has full access.
         shm_socket: The Unix socket through which learners on this host get shared memory. Default: a new name in
             /tmp.
         shm_access: Who may use that socket: the server's "user", its "group" too, "all", or "none" for no socket.
         checkpoint_dir: The server starts from this folder's newest whole checkpoint, and saves there: on request, on
-            a timer, and when it stops. A table that is given wins over the saved one's configuration.
+            a timer, and when it stops or the process ends. A table that is given wins over the saved one's
+            configuration.
         checkpoint_interval: Seconds between saves. None or 0 turns the timer off.
-        checkpoint_keep: How many checkpoints to keep.
+        checkpoint_keep: How many checkpoints without a name to keep.
+        restore: The checkpoint to start from instead of the newest: a name in `checkpoint_dir`, or a path.
         tokens: "actor", "learner", "admin" or "monitor" to a token, or to several. With any, every request needs one.
             REPLAYRING_ACTOR_TOKEN, REPLAYRING_LEARNER_TOKEN and REPLAYRING_ADMIN_TOKEN add to them.
         token_file: More of them, in lines of `ROLE: TOKEN`.
@@ -73,6 +76,7 @@ class Server:
         checkpoint_dir: PathArgument = None,
         checkpoint_interval: float | None = 600.0,
         checkpoint_keep: int = 3,
+        restore: PathArgument = None,
         tokens: Mapping[str, str | Iterable[str]] | None = None,
         token_file: PathArgument = None,
         tls_cert: PathArgument = None,
@@ -94,6 +98,7 @@ class Server:
         options.shm_access = as_text("shm_access", shm_access)
         options.checkpoint_dir = as_path("checkpoint_dir", checkpoint_dir)
         options.checkpoint_keep = as_int("checkpoint_keep", checkpoint_keep)
+        options.restore = as_path("restore", restore)
         options.token_file = as_path("token_file", token_file)
         options.tls_cert = as_path("tls_cert", tls_cert)
         options.tls_key = as_path("tls_key", tls_key)
@@ -106,6 +111,7 @@ class Server:
         )
         if tokens is not None:
             _add_tokens(options, tokens)
+        prepare_for_exit()
         self._server = _core.start_server([to_core(table) for table in tables], options)
 
     @property

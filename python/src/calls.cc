@@ -3,6 +3,8 @@
 #include <exception>
 #include <string>
 
+#include "core/process_end.h"
+
 namespace replayring::python {
 
 nb::object CallHelper(const char* module, const char* function, nb::handle first, nb::handle second) {
@@ -37,6 +39,7 @@ void WithoutGil(absl::FunctionRef<void()> work) {
   } catch (const std::exception&) {
     thrown = std::current_exception();
   }
+  HoldIfEnding();
   EnterPython([&] { return (PyEval_RestoreThread(state), true); });
   if (thrown) std::rethrow_exception(thrown);
 }

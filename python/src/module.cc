@@ -1,4 +1,5 @@
 // replayring._core: the C++ API with positional arguments. The package around it adds names, defaults and docs.
+#include "core/process_end.h"
 #include "proto/grpc_runtime.h"
 #include "python/src/bindings.h"
 #include "python/src/dlpack.h"
@@ -59,8 +60,10 @@ void BindClient(nb::module_& module) {
              return std::pair(weights.version, std::move(weights.arrays));
            })
       .def("checkpoint",
-           [](const Client& self, Seconds timeout) {
-             const std::string path = Blocking([&] { return self.Checkpoint(ToTimeout(timeout)); });
+           [](const Client& self, std::optional<std::string_view> name, Seconds timeout) {
+             const std::string path = Blocking([&] {
+               return name ? self.Checkpoint(*name, ToTimeout(timeout)) : self.Checkpoint(ToTimeout(timeout));
+             });
              return nb::bytes(path.data(), path.size());
            })
       .def("close",
@@ -101,6 +104,9 @@ NB_MODULE(_core, module) {
   module.attr("version") = REPLAYRING_VERSION;
   module.def("dtype_name", [](std::string_view name) { return DTypeName(Check(ParseDType(name))); });
   module.def("check_table", [](const TableTuple& tuple) { Check(ToTable(tuple).Validate()); });
+  // This comes after the program's own exit handlers, and before CUDA and the other libraries shut down.
+  Py_AtExit(RunEndTasks);
+  module.def("run_end_tasks", [] { WithoutGil(RunEndTasks); });
   BindMemory(module);
   BindGpuMemory(module);
   nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*payload*/) {

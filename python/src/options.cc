@@ -41,6 +41,7 @@ void BindOptions(nb::module_& module) {
       .def_rw("checkpoint_dir", &ServerOptions::checkpoint_dir)
       .def_rw("checkpoint_interval", &ServerOptions::checkpoint_interval)
       .def_rw("checkpoint_keep", &ServerOptions::checkpoint_keep)
+      .def_rw("restore", &ServerOptions::restore)
       .def_rw("token_file", &ServerOptions::token_file)
       .def_rw("tls_cert", &ServerOptions::tls_cert)
       .def_rw("tls_key", &ServerOptions::tls_key)

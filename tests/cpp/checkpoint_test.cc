@@ -25,7 +25,7 @@ Client Open(const std::string& folder) {
                     {{"per", Prioritized{}}, {"fifo", Queue{.period = 1, .on_full = OnFull::kDrop}}}};
   const auto database = Ok(Database::Create({.executor = std::make_shared<PlainThreads>(2)}));
   Wait wait(Wait::kEndless);
-  Ok(database->UseCheckpoints({.dir = folder}, {}, wait));
+  Ok(database->Fill({}, {.dir = folder}, wait));
   Ok(database->CreateTable(table));
   return Ok(internal::ConnectLocal(database, {.timeout = 60}));
 }

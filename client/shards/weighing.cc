@@ -1,0 +1,110 @@
+#include "client/shards/weighing.h"
+
+#include <algorithm>
+
+#include "core/random.h"
+#include "core/status.h"
+#include "core/text.h"
+
+namespace replayring {
+
+Weighing::Weighing(ShardSet& shards, const Query& query, Wait& wait)
+    : shards_(shards), query_(query), draw_(std::get<DrawRequest>(query_.slices)), wait_(wait), masses_(shards.size()) {
+  std::get<DrawRequest>(query_.slices).unpaced = true;
+}
+
+absl::StatusOr<BatchData> Weighing::Draw(absl::FunctionRef<int64_t()> in_hand, Attempt attempt) {
+  // A round lasts until every shard is ready or this time has passed. So the first ones are short.
+  constexpr double kLeastSeconds = 0.0005;
+  constexpr double kMostSeconds = 0.02;
+  for (std::optional<double> seconds;;) {
+    RR_RETURN_IF_ERROR(Weigh(seconds));
+    const bool late = seconds && Clock::now() >= wait_.deadline();
+    const bool poll = draw_.least() == 0;
+    const bool enough =
+        any().from_queue ? Available() >= static_cast<double>(draw_.least() - in_hand()) : Available() > 0;
+    Shard* const payer = ChoosePayer();
+    Obstacle obstacle{"other learners were quicker to every shard"};
+    if (!enough) {
+      RR_RETURN_IF_ERROR(CheckDeadlock());
+      obstacle = DescribeShortage(in_hand());
+    } else if (payer != nullptr && of(payer).held && !poll) {
+      obstacle = {payer->label() + ": " + of(payer).waiting};
+    } else {
+      // The limiters have to hear of a poll that finds nothing, in case they are the reason.
+      if (poll && payer != nullptr && Available() == 0) RR_RETURN_IF_ERROR(Weigh(0));
+      RR_ASSIGN_OR_RETURN(std::optional<BatchData> batch, attempt());
+      if (batch && payer != nullptr) Charge(*payer, batch->envs.size());
+      if (batch) return *std::move(batch);
+    }
+    RR_RETURN_IF_ERROR(late ? wait_.GiveUp(obstacle) : wait_.Tick(obstacle));
+    seconds = std::min({seconds ? 2 * *seconds : kLeastSeconds, kMostSeconds, wait_.remaining_seconds()});
+  }
+}
+
+absl::Status Weighing::Weigh(std::optional<double> seconds) {
+  RR_ASSIGN_OR_RETURN(weighed_, shards_.OnLive(query_.table, wait_, [&](Shard& shard, Wait& own) -> absl::Status {
+    RR_ASSIGN_OR_RETURN(of(&shard), shard.transport().Weigh(query_, seconds, own));
+    return absl::OkStatus();
+  }));
+  for (const Shard* shard : weighed_) {
+    if (of(shard).layout == any().layout) continue;
+    return FailedPrecondition("table {} differs between {} and {} in its fields, samplers or num_envs",
+                              Quote(query_.table), weighed_.front()->label(), shard->label());
+  }
+  return absl::OkStatus();
+}
+
+double Weighing::Available() const {
+  double sum = 0;
+  for (const Shard* shard : weighed_) sum += of(shard).available;
+  return sum;
+}
+
+// Each writer that a limiter holds has the same chance to be let in, as on one server. If there is none, the shard with
+// the most credit pays.
+Shard* Weighing::ChoosePayer() const {
+  const auto rank = [&](const Shard* shard) { return std::pair(!of(shard).held, of(shard).credit); };
+  Shard* richest = nullptr;
+  int64_t waiting = 0;
+  for (Shard* shard : weighed_) {
+    if (of(shard).credit && (richest == nullptr || rank(shard) > rank(richest))) richest = shard;
+    waiting += of(shard).limited_appends;
+  }
+  if (waiting == 0) return richest;
+  auto chosen = static_cast<int64_t>(RandomId() % waiting);
+  return *std::ranges::find_if(weighed_, [&](const Shard* shard) { return (chosen -= of(shard).limited_appends) < 0; });
+}
+
+// The batch has been drawn, and must not be lost over this. A shard that misses a charge gets the next one.
+void Weighing::Charge(Shard& payer, int64_t slices) {
+  const std::atomic<bool> cancelled = false;
+  payer.Call(/*seconds=*/0, cancelled, [&](Wait& own) { return payer.transport().Charge(query_, slices, own); })
+      .IgnoreError();
+}
+
+absl::Status Weighing::CheckDeadlock() const {
+  const Shard* stuck = nullptr;
+  for (const Shard* shard : weighed_) {
+    if (of(shard).deadlock.empty() && of(shard).writers > 0) return absl::OkStatus();
+    if (!of(shard).deadlock.empty()) stuck = shard;
+  }
+  if (stuck == nullptr || weighed_.size() < shards_.size()) return absl::OkStatus();
+  return FailedPrecondition("no shard will get more steps; {}: {}", stuck->label(), of(stuck).deadlock);
+}
+
+Obstacle Weighing::DescribeShortage(int64_t in_hand) const {
+  const std::string first = weighed_.front()->label() + ": " + any().waiting;
+  if (!any().from_queue) return {first};
+  return {fmt::format("the shards have {:.0f} of the {} asked for; {}", Available() + static_cast<double>(in_hand),
+                      Count(draw_.least(), "slice"), first)};
+}
+
+Query Weighing::QueryFor(int64_t size) const {
+  Query query = query_;
+  query.expected.clear();  // The weighing has checked it.
+  std::get<DrawRequest>(query.slices).batch_size = size;
+  return query;
+}
+
+}  // namespace replayring

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "core/file_descriptor.h"
+#include "core/weight_store.h"
+
+namespace replayring {
+
+// The last version that was given to each name of weights, in a file of the checkpoint folder. Actors may hold versions
+// far beyond the newest checkpoint's, so a server that has crashed must count on from these.
+//
+// Each name has a line: 20 digits, a space and the name. The digits are overwritten in place.
+class VersionFile final : public VersionRecord {
+ public:
+  static absl::StatusOr<std::unique_ptr<VersionFile>> Open(const std::filesystem::path& folder);
+
+  Versions Read() const override { return read_; }
+  void Reserve(std::string_view name, int64_t version) noexcept override;
+
+ private:
+  explicit VersionFile(std::filesystem::path path) : path_(std::move(path)) {}
+
+  absl::Status Write(const std::string& name, int64_t version);
+
+  const std::filesystem::path path_;
+  FileDescriptor file_;  // Opened by the first publish.
+  Versions read_;
+  std::map<std::string, int64_t> offsets_;
+  int64_t end_ = 0;  // Of the last whole line.
+  bool failing_ = false;
+};
+
+}  // namespace replayring

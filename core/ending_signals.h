@@ -1,0 +1,18 @@
+// Puts off the signals that end a process until a thread has done some work.
+#pragma once
+
+#include "core/process_end.h"
+
+namespace replayring {
+
+// From now on, `before` runs on a thread of its own when such a signal comes:
+//  - If the signal has its default action, the ending is certain, and that action follows.
+//  - If the program had a handler for SIGTERM or SIGHUP by the first call, the ending is possible, and the handler
+//    follows.
+// Signals that are ignored, and all other handlers, are left alone. Every call must pass the same function.
+void DeferEndingSignals(void (*before)(Ending));
+
+// Lets signals have their effect at once again.
+void StopDeferringSignals();
+
+}  // namespace replayring
