@@ -12,7 +12,19 @@
 namespace replayring {
 namespace {
 
-constexpr double kLargestExact = 9007199254740992.0;  // 2^53
+// A larger whole number may have been rounded on its way into a double.
+constexpr double kLargestExact = 9007199254740991.0;  // 2^53 - 1
+
+// Underscores must stand between digits. Hexadecimal is refused, because its digits can look like a unit, as in 0x1b.
+bool IsDecimal(std::string_view text) {
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] != '_') continue;
+    if (i == 0 || i + 1 == text.size() || !absl::ascii_isdigit(text[i - 1]) || !absl::ascii_isdigit(text[i + 1])) {
+      return false;
+    }
+  }
+  return text.find_first_of("xX") == std::string_view::npos;
+}
 
 }  // namespace
 
@@ -20,7 +32,7 @@ absl::StatusOr<double> ParseNumber(std::string_view text) {
   std::string digits(text);
   std::erase(digits, '_');
   double value = 0;
-  if (absl::SimpleAtod(digits, &value) && std::abs(value) <= kLargestExact) return value;
+  if (IsDecimal(text) && absl::SimpleAtod(digits, &value) && std::abs(value) <= kLargestExact) return value;
   return InvalidArgument("expected a number such as 1000000, 1_000_000 or 1e6, got {}", Quote(text));
 }
 
@@ -68,6 +80,7 @@ absl::StatusOr<int64_t> ParseSize(std::string_view text) {
   if (!number.ok() || *number * scale < 1 || *number * scale > kLargestExact) {
     return InvalidArgument("expected a size such as 512MiB, 4GiB or 10GB, got {}", Quote(text));
   }
+  if (scale == 1) return ParseInteger(std::string(absl::StripAsciiWhitespace(lower.substr(0, unit_at))));
   return static_cast<int64_t>(*number * scale);
 }
 
