@@ -16,6 +16,6 @@ target_link_libraries(replayring_server PUBLIC replayring_core
                       PRIVATE replayring_proto gRPC::grpc++_reflection prometheus-cpp::core ${LIBEVENT_EXTRA} ${LIBEVENT_CORE})
 target_include_directories(replayring_server SYSTEM PRIVATE ${LIBEVENT_INCLUDE_DIR})
 
-add_library(replayring_config STATIC config.cc numbers.cc)
-target_link_libraries(replayring_config PUBLIC replayring_core
-                      PRIVATE $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
+add_library(replayring_config STATIC config.cc numbers.cc yaml_tree.cc)
+target_include_directories(replayring_config SYSTEM PRIVATE ${YAML_INCLUDE_DIR})
+target_link_libraries(replayring_config PUBLIC replayring_core PRIVATE replayring_proto ${YAML_LIBRARY})

@@ -1,34 +1,43 @@
 #include "server/config.h"
 
-#include <yaml-cpp/yaml.h>
-
+#include <algorithm>
+#include <cmath>
 #include <functional>
-#include <set>
-#include <sstream>
+#include <map>
 
+#include "absl/strings/ascii.h"
 #include "core/choices.h"
 #include "core/files.h"
+#include "core/schema.h"
 #include "core/sizes.h"
 #include "core/status.h"
 #include "core/text.h"
+#include "proto/grpc_runtime.h"
 #include "server/numbers.h"
+#include "server/yaml_tree.h"
 
 namespace replayring {
 namespace {
 
-constexpr int kMaxNesting = 16;  // Also ends a group that contains itself through a YAML alias.
+constexpr int kMaxNesting = 16;
+// Server::Start has the same limits, and a test checks that the two agree.
+constexpr double kMinLease = 0.1;
+constexpr double kMaxLease = 86400;
+constexpr int64_t kMaxConnections = 1 << 20;
 
-// A value, with the key that it is reported by.
-struct Entry {
-  std::string key;
-  int line;
-  YAML::Node value;
+absl::Status Blame(const YamlEntry& entry, const absl::Status& status) {
+  return Within(fmt::format("line {}, {}", entry.line, entry.key), status);
+}
 
-  absl::Status Blame(const absl::Status& status) const { return Within(fmt::format("line {}, {}", line, key), status); }
-  absl::Status Expected(std::string_view what) const { return Blame(InvalidArgument("expected {}", what)); }
-};
+absl::Status Expected(const YamlEntry& entry, std::string_view what) {
+  return Blame(entry, InvalidArgument("expected {}", what));
+}
 
-using Reader = std::function<absl::Status(const Entry&)>;
+absl::Status ExpectMap(const YamlEntry& entry) {
+  return entry.value->type == YamlType::kMap ? absl::OkStatus() : Expected(entry, "lines of the form `key: value`");
+}
+
+using Reader = std::function<absl::Status(const YamlEntry&)>;
 
 struct Key {
   std::string name;
@@ -36,156 +45,220 @@ struct Key {
   bool required = false;
 };
 
-absl::StatusOr<std::vector<Entry>> EntriesOf(const Entry& map) {
-  if (!map.value.IsMap()) return map.Expected("lines of the form `key: value`");
-  std::vector<Entry> entries;
-  std::set<std::string> seen;
-  for (const auto& item : map.value) {
-    const Entry& entry = entries.emplace_back(Entry{item.first.Scalar(), item.first.Mark().line + 1, item.second});
-    if (!IsPrintable(entry.key) || std::ssize(entry.key) > kMaxNameBytes) {
-      return InvalidArgument("line {}: {} is not a short line of UTF-8 text", entry.line, Quote(entry.key));
+// Two joined lines, or a misplaced quote in `{...}`, can leave a key inside the value of the key before it.
+absl::Status RefuseSwallowedKey(const YamlEntry& entry, const std::vector<Key>& keys) {
+  const std::string& text = entry.value->text;
+  if (text.find(':') == std::string::npos) return absl::OkStatus();
+  for (const Key& key : keys) {
+    for (const char* const before : {" ", ","}) {
+      if (text.find(before + key.name + (entry.value->quoted ? ": " : ":")) == std::string::npos) continue;
+      return Blame(entry, InvalidArgument("the value has the key {} inside it; is a line break or a quote missing?",
+                                          Quote(key.name)));
     }
-    if (!seen.insert(entry.key).second) return entry.Blame(InvalidArgument("given twice"));
   }
-  return entries;
+  return absl::OkStatus();
 }
 
-absl::Status ReadKeys(const Entry& map, const std::vector<Key>& keys) {
-  RR_ASSIGN_OR_RETURN(const std::vector<Entry> entries, EntriesOf(map));
-  for (const Entry& entry : entries) {
+absl::Status ReadKeys(const YamlEntry& map, const std::vector<Key>& keys) {
+  RR_RETURN_IF_ERROR(ExpectMap(map));
+  for (const YamlEntry& entry : map.value->entries) {
     const auto key = std::ranges::find(keys, entry.key, &Key::name);
     if (key == keys.end()) {
       std::vector<std::string> names;
       std::ranges::transform(keys, std::back_inserter(names), &Key::name);
       return InvalidArgument("line {}: unknown key {}; expected {}", entry.line, Quote(entry.key), QuoteList(names));
     }
+    RR_RETURN_IF_ERROR(RefuseSwallowedKey(entry, keys));
     RR_RETURN_IF_ERROR(key->read(entry));
   }
   for (const Key& key : keys) {
-    if (key.required && !map.value[key.name]) return map.Expected("the key " + Quote(key.name));
+    if (key.required && map.value->Find(key.name) == nullptr) return Expected(map, "the key " + Quote(key.name));
   }
   return absl::OkStatus();
 }
 
-// Reads one value with `parse` into `target`.
-template <typename Target, typename Parse>
-Reader Into(Target& target, Parse parse) {
-  return [&target, parse](const Entry& entry) {
-    if (!entry.value.IsScalar()) return entry.Expected("one value");
-    auto parsed = parse(entry.value.Scalar());
-    if (!parsed.ok()) return entry.Blame(parsed.status());
-    target = *std::move(parsed);
+// Returns a reader that converts one scalar with `convert`, and stores the result in `target`.
+template <typename Target, typename Convert>
+Reader Into(Target& target, Convert convert) {
+  return [&target, convert](const YamlEntry& entry) {
+    // A map and a list have no text either.
+    if (entry.value->text.empty()) return Expected(entry, "one value");
+    auto converted = convert(*entry.value);
+    if (!converted.ok()) return Blame(entry, converted.status());
+    target = *std::move(converted);
     return absl::OkStatus();
   };
 }
 
-absl::StatusOr<std::string> ParseText(const std::string& text) { return text; }
-
-absl::StatusOr<bool> ParseBool(const std::string& text) {
-  bool value = false;
-  if (YAML::convert<bool>::decode(YAML::Node(text), value)) return value;
-  return InvalidArgument("expected true or false, got {}", Quote(text));
+// Converts a name or a path. Without quotes, punctuation at its edges is far more likely a slip than a part of it.
+absl::StatusOr<std::string> AsText(const YamlNode& scalar) {
+  RR_RETURN_IF_ERROR(CheckIsText(scalar));
+  const std::string& text = scalar.text;
+  if (scalar.quoted) return text;
+  for (const char* const mark : {"\"", "'", ",", "\u2018", "\u2019", "\u201c", "\u201d"}) {
+    if (text.starts_with(mark) || text.ends_with(mark)) {
+      return InvalidArgument("{} has a stray {}; remove it, or put the text in straight quotes", Quote(text), mark);
+    }
+  }
+  if (text.find("# ") != std::string::npos) {
+    return InvalidArgument("a comment needs a space before its #; if {} is all text, quote it", Quote(text));
+  }
+  return text;
 }
 
-absl::Status ReadShape(const Entry& entry, Shape& shape) {
-  if (!entry.value.IsSequence()) return entry.Expected("a list in square brackets, such as [84, 84]");
-  if (entry.value.size() > size_t{kMaxRank}) return entry.Expected(fmt::format("at most {} axes", kMaxRank));
-  for (const YAML::Node& size : entry.value) {
-    RR_RETURN_IF_ERROR(Into(shape.emplace_back(), ParseInteger)({entry.key, entry.line, size}));
+absl::StatusOr<std::string> AsAddress(const YamlNode& scalar) {
+  RR_RETURN_IF_ERROR(ParseHostPort(scalar.text).status());
+  return AsText(scalar);
+}
+
+absl::StatusOr<bool> AsBool(const YamlNode& scalar) {
+  if (scalar.type == YamlType::kTrue || scalar.type == YamlType::kFalse) return scalar.type == YamlType::kTrue;
+  return InvalidArgument("expected true or false without quotes, got {}", Quote(scalar.text));
+}
+
+// Converts a number with `kParse`. Of the spellings that `kParse` accepts, YAML reads only a leading zero differently.
+template <auto kParse>
+decltype(kParse("")) AsNumeric(const YamlNode& scalar) {
+  const std::string& text = scalar.text;
+  const std::string digits = text.substr(text.starts_with('+') || text.starts_with('-') ? 1 : 0);
+  if (!scalar.quoted && digits.size() > 1 && digits[0] == '0' &&
+      digits.find_first_not_of("0123456789_") == std::string::npos) {
+    return InvalidArgument("a leading zero makes a number octal in YAML; write {} without it", text);
+  }
+  return kParse(text);
+}
+
+constexpr auto kAsInteger = AsNumeric<ParseInteger>;
+constexpr auto kAsNumber = AsNumeric<ParseNumber>;
+constexpr auto kAsSeconds = AsNumeric<ParseSeconds>;
+constexpr auto kAsSize = AsNumeric<ParseSize>;
+
+// Returns a converter that also checks the range. The server checks it again, but cannot name the line.
+template <typename Number>
+auto Between(absl::StatusOr<Number> (*convert)(const YamlNode&), double lowest, double highest = HUGE_VAL) {
+  return [=](const YamlNode& scalar) -> absl::StatusOr<Number> {
+    RR_ASSIGN_OR_RETURN(const Number value, convert(scalar));
+    if (value >= lowest && value <= highest) return value;
+    if (highest == HUGE_VAL) return InvalidArgument("must be {} or more, got {}", lowest, value);
+    return InvalidArgument("must be from {} to {}, got {}", lowest, highest, value);
+  };
+}
+
+// Converts a word that may be in any letter case.
+absl::StatusOr<std::string> AsWord(const YamlNode& scalar) { return absl::AsciiStrToLower(scalar.text); }
+
+template <typename Enum>
+absl::StatusOr<Enum> AsChoice(const YamlNode& scalar) {
+  return ParseChoice<Enum>(absl::AsciiStrToLower(scalar.text));
+}
+
+absl::StatusOr<DType> AsDType(const YamlNode& scalar) { return ParseDType(scalar.text); }
+
+absl::StatusOr<std::string> AsShmAccess(const YamlNode& scalar) {
+  const std::vector<std::string> words = {"user", "group", "all", "none"};
+  const auto word = std::ranges::find(words, absl::AsciiStrToLower(scalar.text));
+  if (word != words.end()) return *word;
+  return InvalidArgument("must be one of {}, got {}", QuoteList(words), Quote(scalar.text));
+}
+
+absl::Status ReadShape(const YamlEntry& list, Shape& shape) {
+  if (list.value->type != YamlType::kList) return Expected(list, "a list in square brackets, such as [84, 84]");
+  if (std::ssize(list.value->entries) > kMaxRank) return Expected(list, fmt::format("at most {} axes", kMaxRank));
+  for (const YamlEntry& size : list.value->entries) {
+    RR_RETURN_IF_ERROR(Into(shape.emplace_back(), Between(kAsInteger, 1))({list.key, size.line, size.value}));
   }
   return absl::OkStatus();
 }
 
 // Each entry is a dtype, a map with a dtype and a shape, or a group of further entries.
-absl::Status ReadFields(const Entry& group, const std::string& prefix, int depth, std::vector<Field>& fields) {
-  if (depth > kMaxNesting) return group.Expected(fmt::format("at most {} levels of nesting", kMaxNesting));
-  RR_ASSIGN_OR_RETURN(const std::vector<Entry> entries, EntriesOf(group));
-  if (entries.empty()) return group.Expected("at least one field");
-  for (const Entry& entry : entries) {
-    if (std::ssize(fields) == kMaxFields) return entry.Expected(fmt::format("at most {} fields", kMaxFields));
-    const YAML::Node& value = entry.value;
-    if (value.IsMap() && !value["dtype"] && !(value["shape"] && value["shape"].IsSequence())) {
+absl::Status ReadFields(const YamlEntry& group, const std::string& prefix, int depth, std::vector<Field>& fields) {
+  if (depth > kMaxNesting) return Expected(group, fmt::format("at most {} levels of nesting", kMaxNesting));
+  RR_RETURN_IF_ERROR(ExpectMap(group));
+  if (group.value->entries.empty()) return Expected(group, "at least one field");
+  for (const YamlEntry& entry : group.value->entries) {
+    if (std::ssize(fields) == kMaxFields) return Expected(entry, fmt::format("at most {} fields", kMaxFields));
+    const YamlNode& value = *entry.value;
+    const bool is_map = value.type == YamlType::kMap;
+    const YamlEntry* const axes = value.Find("shape");
+    if (is_map && value.Find("dtype") == nullptr && (axes == nullptr || axes->value->type != YamlType::kList)) {
       RR_RETURN_IF_ERROR(ReadFields(entry, prefix + entry.key + "/", depth + 1, fields));
       continue;
     }
     Field& field = fields.emplace_back(Field{.name = prefix + entry.key});
-    const Reader dtype = Into(field.dtype, ParseDType);
-    const Reader shape = [&](const Entry& list) { return ReadShape(list, field.shape); };
-    if (!value.IsMap() && !value.IsScalar()) return entry.Expected("a dtype, or {dtype: ..., shape: [...]}");
+    const Reader dtype = Into(field.dtype, AsDType);
+    const Reader shape = [&](const YamlEntry& list) { return ReadShape(list, field.shape); };
+    if (!is_map && value.text.empty()) return Expected(entry, "a dtype, or {dtype: ..., shape: [...]}");
     const std::vector<Key> keys = {{"dtype", dtype, true}, {"shape", shape}};
-    RR_RETURN_IF_ERROR(value.IsMap() ? ReadKeys(entry, keys) : dtype(entry));
+    RR_RETURN_IF_ERROR(is_map ? ReadKeys(entry, keys) : dtype(entry));
   }
   return absl::OkStatus();
 }
 
-absl::Status ReadSampler(const Entry& entry, Sampler& sampler) {
-  const std::string type = entry.value.IsMap() && entry.value["type"] ? entry.value["type"].Scalar() : "";
-  const Key type_key{"type", [](const Entry& /*read_above*/) { return absl::OkStatus(); }};
+absl::Status ReadSampler(const YamlEntry& entry, Sampler& sampler) {
+  const YamlEntry* const type_entry = entry.value->Find("type");
+  const std::string type = type_entry != nullptr ? absl::AsciiStrToLower(type_entry->value->text) : "";
+  const Key type_key{"type", [](const YamlEntry& /*read_above*/) { return absl::OkStatus(); }};
   if (type == "queue") {
     Queue& queue = sampler.kind.emplace<Queue>();
     return ReadKeys(entry, {type_key,
-                            {"length", Into(queue.length, ParseInteger), true},
-                            {"period", Into(queue.period, ParseInteger), true},
-                            {"boundary", Into(queue.boundary, ParseChoice<Boundary>)},
-                            {"history", Into(queue.history, ParseInteger)},
-                            {"on_full", Into(queue.on_full, ParseChoice<OnFull>)}});
+                            {"length", Into(queue.length, kAsInteger), true},
+                            {"period", Into(queue.period, kAsInteger), true},
+                            {"boundary", Into(queue.boundary, AsChoice<Boundary>)},
+                            {"history", Into(queue.history, kAsInteger)},
+                            {"on_full", Into(queue.on_full, AsChoice<OnFull>)}});
   }
-  if (type != "prioritized") return entry.Expected("`type: prioritized` or `type: queue`, with its settings");
+  if (type != "prioritized") return Expected(entry, "`type: prioritized` or `type: queue`, with its settings");
   Prioritized& prioritized = sampler.kind.emplace<Prioritized>();
   return ReadKeys(entry, {type_key,
-                          {"length", Into(prioritized.length, ParseInteger)},
-                          {"n_step", Into(prioritized.n_step, ParseInteger)},
-                          {"boundary", Into(prioritized.boundary, ParseChoice<Boundary>)},
-                          {"period", Into(prioritized.period, ParseInteger)},
-                          {"history", Into(prioritized.history, ParseInteger)},
-                          {"alpha", Into(prioritized.alpha, ParseNumber)}});
+                          {"length", Into(prioritized.length, kAsInteger)},
+                          {"n_step", Into(prioritized.n_step, kAsInteger)},
+                          {"boundary", Into(prioritized.boundary, AsChoice<Boundary>)},
+                          {"period", Into(prioritized.period, kAsInteger)},
+                          {"history", Into(prioritized.history, kAsInteger)},
+                          {"alpha", Into(prioritized.alpha, kAsNumber)}});
 }
 
-absl::Status ReadSamplers(const Entry& map, std::vector<Sampler>& samplers) {
-  if (map.value.IsNull()) return absl::OkStatus();
-  RR_ASSIGN_OR_RETURN(const std::vector<Entry> entries, EntriesOf(map));
-  for (const Entry& entry : entries)
+absl::Status ReadSamplers(const YamlEntry& map, std::vector<Sampler>& samplers) {
+  if (map.value->type == YamlType::kNull) return absl::OkStatus();
+  RR_RETURN_IF_ERROR(ExpectMap(map));
+  for (const YamlEntry& entry : map.value->entries) {
     RR_RETURN_IF_ERROR(ReadSampler(entry, samplers.emplace_back(Sampler{entry.key, {}})));
-  return absl::OkStatus();
-}
-
-absl::Status ReadLimiter(const Entry& map, std::optional<SamplesPerInsert>& result) {
-  if (map.value.IsNull()) return absl::OkStatus();
-  SamplesPerInsert& limiter = result.emplace();
-  return ReadKeys(map, {{"ratio", Into(limiter.ratio, ParseNumber), true},
-                        {"unit", Into(limiter.unit, ParseChoice<SampleUnit>)},
-                        {"tolerance", Into(limiter.tolerance, ParseNumber), true}});
-}
-
-absl::Status ReadTables(const Entry& list, std::vector<Table>& tables) {
-  if (list.value.IsNull()) return absl::OkStatus();
-  if (!list.value.IsSequence()) return list.Expected("a list, in which each table starts with `- name: ...`");
-  if (list.value.size() > size_t{kMaxTables}) return list.Expected(fmt::format("at most {} tables", kMaxTables));
-  for (const YAML::Node& node : list.value) {
-    const Entry entry{list.key, node.Mark().line + 1, node};
-    Table& table = tables.emplace_back();
-    RR_RETURN_IF_ERROR(
-        ReadKeys(entry, {{"name", Into(table.name, ParseText), true},
-                         {"fields", [&](const Entry& group) { return ReadFields(group, "", 1, table.fields); }, true},
-                         {"num_envs", Into(table.num_envs, ParseInteger), true},
-                         {"capacity", Into(table.capacity, ParseInteger), true},
-                         {"device", Into(table.device, ParseText)},
-                         {"min_steps", Into(table.min_steps, ParseInteger)},
-                         {"samplers", [&](const Entry& map) { return ReadSamplers(map, table.samplers); }},
-                         {"limiter", [&](const Entry& map) { return ReadLimiter(map, table.limiter); }}}));
-    RR_RETURN_IF_ERROR(Within(fmt::format("line {}", entry.line), table.Validate()));
   }
   return absl::OkStatus();
 }
 
-// Text copied from a web page often has these for indentation, or after a colon. YAML takes them for part of a key.
-absl::Status RefuseNoBreakSpaces(const std::string& text) {
-  std::istringstream lines(text);
-  int number = 1;
-  for (std::string line; std::getline(lines, line); ++number) {
-    const std::string_view code = std::string_view(line).substr(0, line.find_first_of("#\"'"));
-    if (code.find("\u00a0") != std::string_view::npos) {
-      return InvalidArgument("line {}: has a no-break space; use an ordinary one, or quote the text", number);
+absl::Status ReadLimiter(const YamlEntry& map, std::optional<SamplesPerInsert>& result) {
+  if (map.value->type == YamlType::kNull) return absl::OkStatus();
+  SamplesPerInsert& limiter = result.emplace();
+  return ReadKeys(map, {{"ratio", Into(limiter.ratio, kAsNumber), true},
+                        {"unit", Into(limiter.unit, AsChoice<SampleUnit>)},
+                        {"tolerance", Into(limiter.tolerance, kAsNumber), true}});
+}
+
+absl::Status ReadTable(const YamlEntry& map, Table& table) {
+  RR_RETURN_IF_ERROR(
+      ReadKeys(map, {{"name", Into(table.name, AsText), true},
+                     {"fields", [&](const YamlEntry& group) { return ReadFields(group, "", 1, table.fields); }, true},
+                     {"num_envs", Into(table.num_envs, kAsInteger), true},
+                     {"capacity", Into(table.capacity, kAsInteger), true},
+                     {"device", Into(table.device, AsWord)},
+                     {"min_steps", Into(table.min_steps, kAsInteger)},
+                     {"samplers", [&](const YamlEntry& entry) { return ReadSamplers(entry, table.samplers); }},
+                     {"limiter", [&](const YamlEntry& entry) { return ReadLimiter(entry, table.limiter); }}}));
+  return Within(fmt::format("line {}", map.line), table.Validate());
+}
+
+absl::Status ReadTables(const YamlEntry& list, std::vector<Table>& tables) {
+  if (list.value->type == YamlType::kNull) return absl::OkStatus();
+  if (list.value->type != YamlType::kList)
+    return Expected(list, "a list, in which each table starts with `- name: ...`");
+  if (std::ssize(list.value->entries) > kMaxTables) return Expected(list, fmt::format("at most {} tables", kMaxTables));
+  std::map<std::string, int> lines;
+  for (const YamlEntry& item : list.value->entries) {
+    Table& table = tables.emplace_back();
+    RR_RETURN_IF_ERROR(ReadTable({list.key, item.line, item.value}, table));
+    if (const auto [first, is_new] = lines.try_emplace(table.name, item.line); !is_new) {
+      return InvalidArgument("line {}: {} is given twice, first on line {}", item.line, Label(table), first->second);
     }
   }
   return absl::OkStatus();
@@ -194,43 +267,33 @@ absl::Status RefuseNoBreakSpaces(const std::string& text) {
 }  // namespace
 
 absl::StatusOr<ServerConfig> ParseConfig(const std::string& text) {
+  RR_ASSIGN_OR_RETURN(const YamlEntry root, ParseYaml(text));
+  if (root.value->type == YamlType::kNull) {
+    return InvalidArgument(
+        "line 1: the file has no settings, and may have been cut short; if none are wanted, write `tables: []`");
+  }
   ServerConfig config;
   ServerOptions& options = config.options;
-  RR_RETURN_IF_ERROR(RefuseNoBreakSpaces(text));
-  try {
-    std::vector<YAML::Node> documents = YAML::LoadAll(text);
-    const auto last = std::ranges::find_if_not(documents.rbegin(), documents.rend(), &YAML::Node::IsNull);
-    if (last == documents.rend()) return config;
-    if (std::ranges::count_if(documents, [](const YAML::Node& document) { return !document.IsNull(); }) > 1) {
-      return InvalidArgument("line {}: expected one YAML document, but another starts here", last->Mark().line + 1);
-    }
-    RR_RETURN_IF_ERROR(ReadKeys({"the file", last->Mark().line + 1, *last},
-                                {{"listen", Into(options.address, ParseText)},
-                                 {"metrics_listen", Into(options.metrics_address, ParseText)},
-                                 {"allow_unauthenticated", Into(options.allow_unauthenticated, ParseBool)},
-                                 {"shm_socket", Into(options.shm_socket, ParseText)},
-                                 {"shm_access", Into(options.shm_access, ParseText)},
-                                 {"memory_limit", Into(options.memory_limit, ParseSize)},
-                                 {"threads", Into(options.threads, ParseInteger)},
-                                 {"lease_timeout", Into(options.lease_timeout, ParseSeconds)},
-                                 {"checkpoint_dir", Into(options.checkpoint_dir, ParseText)},
-                                 {"checkpoint_interval", Into(options.checkpoint_interval, ParseSeconds)},
-                                 {"checkpoint_keep", Into(options.checkpoint_keep, ParseInteger)},
-                                 {"token_file", Into(options.token_file, ParseText)},
-                                 {"tls_cert", Into(options.tls_cert, ParseText)},
-                                 {"tls_key", Into(options.tls_key, ParseText)},
-                                 {"tls_client_ca", Into(options.tls_client_ca, ParseText)},
-                                 {"max_connections", Into(options.max_connections, ParseInteger)},
-                                 {"transit_limit", Into(options.transit_limit, ParseSize)},
-                                 {"tables", [&](const Entry& list) { return ReadTables(list, config.tables); }}}));
-  } catch (const YAML::Exception& error) {
-    const auto has = [&](const char* part) { return text.find(part) != std::string::npos; };
-    const char* const hint = has("\n\t")               ? "; indent with spaces, not tabs"
-                             : has("```")              ? "; remove the Markdown fence (```)"
-                             : has("\r") && !has("\n") ? "; its lines end in a bare CR, and need LF or CRLF"
-                                                       : "";
-    return InvalidArgument("line {}: not valid YAML: {}{}", error.mark.line + 1, Quote(error.msg), hint);
-  }
+  RR_RETURN_IF_ERROR(
+      ReadKeys({"the file", root.line, root.value},
+               {{"listen", Into(options.address, AsAddress)},
+                {"metrics_listen", Into(options.metrics_address, AsAddress)},
+                {"allow_unauthenticated", Into(options.allow_unauthenticated, AsBool)},
+                {"shm_socket", Into(options.shm_socket, AsText)},
+                {"shm_access", Into(options.shm_access, AsShmAccess)},
+                {"memory_limit", Into(options.memory_limit, kAsSize)},
+                {"threads", Into(options.threads, Between(kAsInteger, 1, kMaxThreads))},
+                {"lease_timeout", Into(options.lease_timeout, Between(kAsSeconds, kMinLease, kMaxLease))},
+                {"checkpoint_dir", Into(options.checkpoint_dir, AsText)},
+                {"checkpoint_interval", Into(options.checkpoint_interval, Between(kAsSeconds, 0))},
+                {"checkpoint_keep", Into(options.checkpoint_keep, Between(kAsInteger, 1))},
+                {"token_file", Into(options.token_file, AsText)},
+                {"tls_cert", Into(options.tls_cert, AsText)},
+                {"tls_key", Into(options.tls_key, AsText)},
+                {"tls_client_ca", Into(options.tls_client_ca, AsText)},
+                {"max_connections", Into(options.max_connections, Between(kAsInteger, 1, kMaxConnections))},
+                {"transit_limit", Into(options.transit_limit, kAsSize)},
+                {"tables", [&](const YamlEntry& list) { return ReadTables(list, config.tables); }}}));
   return config;
 }
 

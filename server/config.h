@@ -19,7 +19,7 @@ struct ServerConfig {
   std::vector<Table> tables;
 };
 
-// An error gives the line that it is about.
+// Every error of ParseConfig starts with the line that it is about. LoadConfig puts the path before that.
 absl::StatusOr<ServerConfig> ParseConfig(const std::string& text);
 absl::StatusOr<ServerConfig> LoadConfig(const std::filesystem::path& path);
 

@@ -1,5 +1,6 @@
 """The YAML file of `replayring serve`."""
 
+import re
 from dataclasses import replace
 
 import pytest
@@ -29,6 +30,7 @@ TABLE = table(FIELDS, name="répétition", num_envs=2, capacity=1_000_000, min_s
 FORMS = {
     "plain": CONFIG.encode(),
     "CRLF": CONFIG.replace("\n", "\r\n").encode(),
+    "CR": CONFIG.replace("\n", "\r").encode(),
     "no final newline": CONFIG.rstrip().encode(),
     "trailing spaces": CONFIG.replace("\n", "  \n").encode(),
     "BOM": CONFIG.encode("utf-8-sig"),
@@ -64,9 +66,105 @@ def test_a_file_reads_the_same_however_it_was_saved(serve, connect, save, form):
     assert [client.info(name).table for name in client.tables()] == [TABLE]
 
 
-@pytest.mark.parametrize("text", ["", "# Nothing yet.\n", "tables:\n", "tables: []\n"])
+@pytest.mark.parametrize("text", ["tables:\n", "tables: []\n"])
 def test_a_file_may_have_no_tables(serve, connect, save, text):
     assert connect(serve("--config", save(text)), "grpc").tables() == []
+
+
+@pytest.mark.parametrize("text", ["", "\n", "\ufeff", "# Nothing yet.\n", "---\n"])
+def test_an_empty_file_is_refused(save, text):
+    message = refusal(save(text))
+    assert "line 1: the file has no settings" in message
+    assert "tables: []" in message
+
+
+@pytest.mark.parametrize(
+    ("slip", "facts"),
+    [
+        ('checkpoint_dir: "DIR/saved', ["quoted"]),
+        ("checkpoint_dir: 'DIR/saved", ["quoted"]),
+        ('checkpoint_dir: "DIR/saved\ntoken_file: tokens  # 5"', ["line 3", "closing quote"]),
+        ('checkpoint_dir: "DIR/saved\ntls_key: "key.pem"', ["line 3", "closing quote"]),
+        ('checkpoint_dir: "DIR/saved\\\n  tls_key"', ["line 3", "one line"]),
+        ("checkpoint_dir: |\n  DIR/saved\n  tls_key: key.pem", ["`|`"]),
+        ("checkpoint_dir: >-\n  DIR/saved", ["`>`"]),
+        ("checkpoint_dir: DIR/saved\n  tls_key:key.pem", ["line 3", "indentation"]),
+        ("checkpoint_dir: DIR/saved\n  tls_key: key.pem", ["line 3", "indentation"]),
+        ("checkpoint_dir: DIR/saved tls_key:key.pem", ['"tls_key"']),
+        ('checkpoint_dir: "DIR/saved, tls_key: key.pem"', ['"tls_key"']),
+        ("checkpoint_dir: !my DIR/saved", ["tag"]),
+        ("checkpoint_dir: ! DIR/saved", ["tag"]),
+        ("checkpoint_dir: !!str DIR/saved", ["tag"]),
+        ('checkpoint_dir: DIR/saved"', ['stray "']),
+        ("checkpoint_dir: DIR/saved,", ["stray ,"]),
+        ("checkpoint_dir: DIR/saved\u201d", ["straight quotes"]),
+        ("checkpoint_dir: DIR/saved# A comment.", ["space before its #"]),
+        ('checkpoint_dir: "DIR\\temp"', ["control character"]),
+        ("\0", ["not text"]),
+        ("# \0", ["not text"]),
+        ("---", ["one YAML document"]),
+    ],
+)
+def test_a_slip_that_could_hide_or_change_a_setting_is_refused(save, tmp_path, slip, facts):
+    (tmp_path / "tokens").write_text("admin: a\n")
+    text = f"threads: 1\n{slip}\ntoken_file: DIR/tokens\ntables: []\n"
+    message = refusal(save(text.replace("DIR", str(tmp_path))))
+    assert [fact for fact in ['yaml": line 2', *facts] if fact not in message] == [], message
+
+
+def doubling(first, form):
+    """Returns 60 lines, each of which stands for two copies of the line before it."""
+    return f"a0: &a0 {first}\n" + "".join(f"a{n + 1}: &a{n + 1} {form.replace('@', f'*a{n}')}\n" for n in range(59))
+
+
+ENDLESS = {
+    "comma after the last brace": ('{"threads": 1,\n "tables": []},', "line 2: not valid YAML"),
+    "doubling lists": (doubling("[x]", "[@, @]"), "more than 1000000 values"),
+    "doubling merges": (doubling("{x: 1}", "{<<: [@, @]}"), "more than 1000000 values"),
+    "list in itself": ("threads: 1\ntables: &a [*a]", 'line 2: the alias "a" is inside'),
+    "merge of itself": ("threads: 1\ntables: [&a {<<: *a}]", 'line 2: the alias "a" is inside'),
+    "deep lists": ("threads: 1\ntables: " + "[" * 10**6, "line 2: nested more than 32"),
+    "deep maps": ("threads: 1\ntables: " + "{a: " * 10**5, "line 2: nested more than 32"),
+    "deep dashes": ("tables:\n" + "- " * 10**5, "line 2: nested more than 32"),
+    "long number": ("tables: []\nthreads: " + "1" * 10**6, "line 2: a value may have at most 4096 bytes"),
+}
+
+
+@pytest.mark.parametrize("case", ENDLESS)
+def test_a_file_cannot_use_up_memory_or_time(save, case):
+    text, fact = ENDLESS[case]
+    limited = ["prlimit", f"--as={512 << 20}", "--cpu=5", "--core=0"]
+    result = run(*limited, "replayring", "serve", "--listen", "127.0.0.1:0", "--config", save(text))
+    assert result.returncode == 2, result.stderr
+    assert fact in result.stderr
+
+
+def test_merge_keys_work_for_settings_tables_and_fields(serve, connect, save):
+    text = """\
+        <<: {memory_limit: 1GiB}
+        tables:
+          - &first
+            name: first
+            num_envs: 2
+            capacity: 100
+            fields: &common {obs: uint8, reward: float32}
+          - <<: *first
+            name: second
+            fields:
+              reward: float64
+              <<: [{obs: int8}, *common]
+              next: {<<: *common}
+    """
+    server = serve("--config", save(text))
+    assert "memory limit of 1 GiB" in server.stderr
+    common = {"obs": rr.Field("uint8"), "reward": rr.Field("float32")}
+    fields = {"obs": rr.Field("int8"), "reward": rr.Field("float64"), "next": common}
+    assert connect(server, "grpc").info("second").table == table(fields, name="second", num_envs=2, capacity=100)
+
+
+def test_merged_fields_keep_their_names(serve, connect, save):
+    text = CONFIG.replace("fields:", "fields: &all") + "  - {name: t, num_envs: 1, capacity: 100, fields: {<<: *all}}\n"
+    assert connect(serve("--config", save(text)), "grpc").info("t").table == table(FIELDS)
 
 
 def test_tables_may_share_fields_through_an_anchor(serve, connect, save):
@@ -111,7 +209,17 @@ def test_flags_win_over_the_file(serve, save):
         ("[2, 3]", "[2, 3", ["line 10", "not valid YAML"]),
         ("  - name", "    name", ["line 3", "a list"]),
         ("tables:", "tables:\u00a0", ["line 3", "no-break space"]),
-        ("tables:", "---\ntables:", ["line 4", "one YAML document"]),
+        ("tables:", "---\ntables:", ["line 3", "one YAML document"]),
+        ("float32\n", "float32\n---\n", ["line 12", "one YAML document"]),
+        ("    min_steps", "\tmin_steps", ["line 7:", "not tabs"]),
+        ("1000000", "010", ["line 6", "octal"]),
+        ("répétition", "123", ["line 4", "a number", '"123"']),
+        ("reward", "on", ["line 11", "as true", '"on"']),
+        ("[2, 3]", "[2, 0]", ["line 10", "1 or more"]),
+        ("reward: float32", "<<: float32", ["line 11", "takes a map"]),
+        ("reward: float32", "<<: *absent", ["line 11", '"absent"']),
+        ("reward: float32", "<<: {a: int8}\n      <<: {b: int8}", ["line 12", "[*first, *second]"]),
+        ("reward: float32", "a: &x int8\n      b: &x int8", ["line 12", '"x" is given twice']),
     ],
 )
 def test_a_mistake_is_reported_with_its_file_and_line(save, old, new, facts):
@@ -127,7 +235,15 @@ def test_control_characters_do_not_reach_the_terminal(save, word, escape):
 
 
 def test_a_file_in_another_encoding_is_refused_not_misread(save):
-    assert "UTF-8" in refusal(save(CONFIG.encode("latin-1")))
+    message = refusal(save(f"threads: 1\n{CONFIG}".encode("latin-1")))
+    assert "line 2" in message
+    assert "UTF-8" in message
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_a_nul_in_utf_16_is_reported_with_its_line(save, encoding):
+    # One of the two bytes of U+010A is that of a line feed.
+    assert "line 3: not text" in refusal(save("\ufeff# \u010a\nthreads: 1\n\0".encode(encoding)))
 
 
 def test_a_file_that_cannot_be_read_is_named(tmp_path):
@@ -168,6 +284,22 @@ def test_every_setting_of_a_sampler_and_the_limiter_is_read(serve, connect, save
         "fifo": rr.Queue(length=16, period=15, boundary="episode", history=2, on_full="drop"),
     }
     assert read.limiter == rr.SamplesPerInsert(0.125, unit="steps", tolerance=10_000)
+
+
+def test_choices_may_be_in_any_letter_case(serve, connect, save):
+    text = (
+        PACED.replace("prioritized", "Prioritized")
+        .replace("type: queue", "type: QUEUE, boundary: Episode, on_full: DROP")
+        .replace("slices", "Steps")
+    )
+    read = (
+        connect(serve("--config", save(f"{text}    device: CPU\nshm_access: Group\n")), "grpc").info(TABLE.name).table
+    )
+    assert read.samplers == {
+        "per": rr.Prioritized(n_step=3),
+        "fifo": rr.Queue(length=16, period=15, boundary="episode", on_full="drop"),
+    }
+    assert (read.limiter.unit, read.device) == ("steps", "cpu")
 
 
 @pytest.mark.parametrize(
@@ -237,7 +369,13 @@ def test_times_take_units(save, time):
         ("allow_unauthenticated: maybe", ["line 2", "true or false"]),
         ("max_connections: 1e30", ["line 2", "max_connections"]),
         ("transit_limit: 1e9TiB", ["line 2", "transit_limit"]),
-        ("tables: [{fields: &a {a: *a}}]", ["line 2", "16 levels"]),
+        ("listen: localhost", ["line 2", "HOST:PORT"]),
+        ("metrics_listen: 7374", ["line 2", "HOST:PORT"]),
+        ("shm_access: everyone", ["line 2", '"everyone"', '"all"']),
+        ("checkpoint_keep: 0", ["line 2", "1 or more"]),
+        ("checkpoint_interval: -1", ["line 2", "0 or more"]),
+        ("tables: [&t {name: t, num_envs: 1, capacity: 1, fields: {x: int8}},\n *t]", ["line 3", "twice", "line 2"]),
+        (f"tables: [{{fields: {'{a: ' * 17}int8{'}' * 17}}}]", ["line 2", "16 levels"]),
         ("tables: [{fields: {x: {dtype: int8, shape: [1, 1, 1, 1, 1, 1, 1, 1, 1]}}}]", ["line 2", "8 axes"]),
         pytest.param(f"tables: [&t {{}}{', *t' * 16384}]", ["line 2", "16384 tables"], id="tables"),
         pytest.param("#" * 2**20, ["larger than 1 MiB"], id="bytes"),
@@ -247,3 +385,11 @@ def test_a_mistake_in_a_setting_or_a_passed_limit_is_reported(save, line, facts)
     message = refusal(save(f"threads: 1\n{line}\n"))
     assert [fact for fact in ["my config.yaml", *facts] if fact not in message] == [], message
     assert "s3cret" not in message
+
+
+@pytest.mark.parametrize("key", ["threads", "lease_timeout", "max_connections"])
+def test_a_setting_has_the_same_range_in_the_file_as_in_the_server(save, key):
+    with pytest.raises(rr.InvalidArgument) as raised:
+        rr.Server(**{key: 0})
+    allowed = re.search(r"must be from \S+ to \d+", str(raised.value))[0]
+    assert f"line 1, {key}: {allowed}, got 0" in refusal(save(f"{key}: 0"))
