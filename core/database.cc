@@ -11,16 +11,14 @@
 namespace replayring {
 
 absl::StatusOr<std::shared_ptr<Database>> Database::Create(const DatabaseOptions& options) {
-  constexpr double kShortestLease = 0.1;
-  constexpr double kLongestLease = 86400;
   if (options.memory_limit && *options.memory_limit < 1) {
     return InvalidArgument("memory_limit must be a positive number of bytes, got {}", *options.memory_limit);
   }
   if (options.transit_limit && *options.transit_limit < 1) {
     return InvalidArgument("transit_limit must be a positive number of bytes, got {}", *options.transit_limit);
   }
-  if (!(options.lease_timeout >= kShortestLease && options.lease_timeout <= kLongestLease)) {
-    return InvalidArgument("lease_timeout must be from {} to {} seconds, got {}", kShortestLease, kLongestLease,
+  if (!(options.lease_timeout >= kMinLeaseSeconds && options.lease_timeout <= kMaxLeaseSeconds)) {
+    return InvalidArgument("lease_timeout must be from {} to {} seconds, got {}", kMinLeaseSeconds, kMaxLeaseSeconds,
                            options.lease_timeout);
   }
   return MakeSharedUnlessForked<Database>(options, MemoryPlan::For(SystemMemory(), AnonymousMemory()));

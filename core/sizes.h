@@ -21,6 +21,9 @@ inline constexpr int64_t kMaxSamplers = 16;
 inline constexpr int64_t kMaxFrames = 1024;
 inline constexpr int64_t kMaxPrefetch = 64;
 inline constexpr int64_t kMaxThreads = 1024;
+inline constexpr int64_t kMaxConnections = 1 << 20;
+inline constexpr double kMinLeaseSeconds = 0.1;
+inline constexpr double kMaxLeaseSeconds = 86400;
 
 inline constexpr int64_t kCacheLine = 64;
 

@@ -12,7 +12,7 @@
 #include "core/sizes.h"
 #include "core/status.h"
 #include "core/text.h"
-#include "proto/grpc_runtime.h"
+#include "proto/address.h"
 #include "server/numbers.h"
 #include "server/yaml_tree.h"
 
@@ -20,10 +20,6 @@ namespace replayring {
 namespace {
 
 constexpr int kMaxNesting = 16;
-// Server::Start has the same limits, and a test checks that the two agree.
-constexpr double kMinLease = 0.1;
-constexpr double kMaxLease = 86400;
-constexpr int64_t kMaxConnections = 1 << 20;
 
 absl::Status Blame(const YamlEntry& entry, const absl::Status& status) {
   return Within(fmt::format("line {}, {}", entry.line, entry.key), status);
@@ -283,10 +279,11 @@ absl::StatusOr<ServerConfig> ParseConfig(const std::string& text) {
                 {"shm_access", Into(options.shm_access, AsShmAccess)},
                 {"memory_limit", Into(options.memory_limit, kAsSize)},
                 {"threads", Into(options.threads, Between(kAsInteger, 1, kMaxThreads))},
-                {"lease_timeout", Into(options.lease_timeout, Between(kAsSeconds, kMinLease, kMaxLease))},
+                {"lease_timeout", Into(options.lease_timeout, Between(kAsSeconds, kMinLeaseSeconds, kMaxLeaseSeconds))},
                 {"checkpoint_dir", Into(options.checkpoint_dir, AsText)},
                 {"checkpoint_interval", Into(options.checkpoint_interval, Between(kAsSeconds, 0))},
                 {"checkpoint_keep", Into(options.checkpoint_keep, Between(kAsInteger, 1))},
+                {"restore", Into(options.restore, AsText)},
                 {"token_file", Into(options.token_file, AsText)},
                 {"tls_cert", Into(options.tls_cert, AsText)},
                 {"tls_key", Into(options.tls_key, AsText)},

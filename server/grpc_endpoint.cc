@@ -14,6 +14,7 @@
 #include <functional>
 
 #include "absl/strings/match.h"
+#include "core/log.h"
 #include "core/status.h"
 #include "proto/grpc_frame.h"
 #include "proto/grpc_runtime.h"
@@ -179,7 +180,10 @@ class Endpoint final : public GrpcEndpoint {
     absl::Status user = service_.own_user_only ? CheckOwnUser(connection) : absl::OkStatus();
     if (user.ok()) return server_.Serve(listener, connection);
     if (!absl::IsPermissionDenied(user)) return user;
-    if (!refuser_) refuser_.emplace(service_, tls_, user);
+    if (!refuser_) {
+      LogWarning("refused a connection that may be from another user of this host; tokens would let such clients in");
+      refuser_.emplace(service_, tls_, user);
+    }
     return refuser_->Serve(listener, connection);
   }
 

@@ -1,5 +1,6 @@
 #include "server/local_user.h"
 
+#include <fmt/ranges.h>
 #include <linux/inet_diag.h>
 #include <linux/netlink.h>
 #include <linux/sock_diag.h>
@@ -9,6 +10,7 @@
 #include <array>
 #include <cstring>
 #include <fstream>
+#include <span>
 #include <sstream>
 
 #include "core/file_descriptor.h"

@@ -20,9 +20,8 @@ namespace replayring {
 namespace {
 
 absl::Status CheckOptions(const std::vector<Table>& tables, const ServerOptions& options) {
-  constexpr int64_t kMostConnections = int64_t{1} << 20;
   RR_RETURN_IF_ERROR(CheckRange("threads", options.threads.value_or(1), 1, kMaxThreads));
-  RR_RETURN_IF_ERROR(CheckRange("max_connections", options.max_connections, 1, kMostConnections));
+  RR_RETURN_IF_ERROR(CheckRange("max_connections", options.max_connections, 1, kMaxConnections));
   if (options.tls_client_ca && !options.tls_cert) return InvalidArgument("tls_client_ca needs tls_cert and tls_key");
   std::set<std::string_view> names;
   for (const Table& table : tables) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/samplers/settings.h"
 #include "core/schema.h"
 #include "core/status.h"
 #include "core/text.h"

@@ -74,6 +74,7 @@ Json ToJson(const ServerConfig& config) {
           {"checkpoint_dir", OrNull(options.checkpoint_dir)},
           {"checkpoint_interval", options.checkpoint_interval},
           {"checkpoint_keep", options.checkpoint_keep},
+          {"restore", OrNull(options.restore)},
           {"token_file", OrNull(options.token_file)},
           {"tls_cert", OrNull(options.tls_cert)},
           {"tls_key", OrNull(options.tls_key)},

@@ -46,17 +46,53 @@ TEST_F(LeasesTest, OnlyASilentRemoteWriterExpires) {
   Tick(1);
 
   EXPECT_THAT(Append(1, 2, 0), Fails(StatusCode::kFailedPrecondition, "expired"));
-  EXPECT_THAT(store_->OpenLease({.writer_id = 1, .envs = {0}}, /*existing_only=*/true),
-              Fails(StatusCode::kFailedPrecondition, "expired"));
   Ok(Append(2, 1, 1));
   Ok(Append(3, 1, 2));
   EXPECT_THAT(Ok(store_->OpenLease({.writer_id = 4, .count = 1})).envs, testing::ElementsAre(0));
+  EXPECT_THAT(store_->OpenLease({.writer_id = 1, .envs = {0}}, /*existing_only=*/true),
+              Fails(StatusCode::kFailedPrecondition, "expired"));
 
   const int64_t zero = 0;
   Wait wait(0);
   const BatchData batch =
       Ok(store_->Sample({"t", NamedSlices{{&zero, 1}, {&zero, 1}}}, {}, BufferPool::Create()->allocator(), wait));
   EXPECT_EQ(*batch.flags.data<uint8_t>(), kStepStored | kStepFirst | kStepLast | kStepInterrupted);
+}
+
+TEST_F(LeasesTest, AnExpiredLeaseIsRevivedWhereItStoodButAClosedOneIsNot) {
+  const LeaseRequest request = {.writer_id = 1, .envs = {0}};
+  Ok(store_->OpenLease(request));
+  Ok(Append(1, 1, 0));
+  Tick(Leases::kTicksToExpire + 1);
+  const LeaseState revived = Ok(store_->OpenLease(request, /*existing_only=*/true));
+  EXPECT_EQ(std::pair(revived.sequence, revived.revivals), std::pair(uint64_t{1}, uint64_t{1}));
+  for (const uint64_t sequence : {1, 2}) Ok(Append(1, sequence, 0));
+  EXPECT_EQ(store_->Info().appended, 2);
+
+  Tick(Leases::kTicksToExpire + 1);
+  store_->CloseLease(1);
+  EXPECT_THAT(store_->OpenLease(request, /*existing_only=*/true), Fails(StatusCode::kFailedPrecondition, "no lease"));
+}
+
+TEST_F(LeasesTest, AnAppendThatHasWaitedGoesByTheLeaseAsItIsThen) {
+  Table table = CountingTable(3, 8);
+  table.limiter = SamplesPerInsert{1, SampleUnit::kSlices, 0};
+  store_ = Ok(TableStore::Create(table, *budget_, std::make_shared<PlainThreads>(1)));
+  Ok(store_->OpenLease({.writer_id = 1, .envs = {0}}));
+  Ok(Append(1, 0, 0));
+  // The hooks of a wait run without the table's lock, as another call would.
+  Wait wait(60, {.report = [&](const Obstacle& /*unused*/) {
+              store_->CloseLease(1);
+              Ok(store_->OpenLease({.writer_id = 1, .envs = {1}}));
+              Ok(store_->OpenLease({.writer_id = 2, .envs = {0}, .expires = false}));
+              store_->Clear();
+            }});
+  const int32_t env = 0;
+  const int32_t length = 1;
+  const Steps steps = {{&env, 1}, {&length, 1}, Own<uint8_t>({0}, {1}), {{"k", Own<int64_t>({0}, {1})}}};
+  EXPECT_THAT(store_->Append(1, 0, steps, wait), Fails(StatusCode::kInvalidArgument, "not leased"));
+  Tick(Leases::kTicksToExpire + 1);
+  EXPECT_EQ(store_->Info().writers, 1);
 }
 
 }  // namespace

@@ -70,6 +70,23 @@ TEST(MemoryTest, IndexesCountAgainstTheLimit) {
               Fails(absl::StatusCode::kResourceExhausted, "holds 1 MiB of steps and with its indexes needs"));
 }
 
+TEST(MemoryTest, SmallAppendsCountAgainstTheTransitLimitAndLeaveHalfOfItToLearners) {
+  const auto budget = std::make_shared<MemoryBudget>(kMiB, 1024 * kMiB, /*transit_limit=*/16 * kMiB);
+  Wait at_once(0);
+  std::vector<Reservation> appends(4);
+  for (Reservation& append : appends) append = Ok(budget->ReserveTransit(Traffic::kActors, 2 * kMiB, at_once));
+  const auto waits = Fails(absl::StatusCode::kDeadlineExceeded, "of the server's memory");
+  EXPECT_THAT(budget->ReserveTransit(Traffic::kActors, 1, at_once), waits);
+  Ok(budget->ReserveTransit(Traffic::kLearners, 8 * kMiB, at_once));
+  EXPECT_THAT(budget->ReserveTransit(Traffic::kLearners, 16 * kMiB, at_once), waits);
+  EXPECT_THAT(budget->ReserveTransit(Traffic::kLearners, 17 * kMiB, at_once),
+              Fails(absl::StatusCode::kResourceExhausted, "transit_limit"));
+
+  appends.clear();
+  const Reservation batch = Ok(budget->ReserveTransit(Traffic::kLearners, 16 * kMiB, at_once));
+  Ok(budget->ReserveTransit(Traffic::kActors, 4 * kMiB, at_once));  // A learner cannot shut the actors out.
+}
+
 TEST(MemoryTest, ABufferIsReusedOnlyAfterItsLastOwnerLetsGo) {
   const std::shared_ptr<BufferPool> pool = BufferPool::Create();
   Buffer first = Ok(pool->Acquire(3 * kMiB));

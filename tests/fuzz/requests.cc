@@ -115,7 +115,8 @@ std::vector<std::vector<Call>> Conversations() {
   for (const v1::UpdateRequest& update : Updates()) all.push_back({{"Update", {update.SerializeAsString()}}});
   for (const v1::Query& query : Queries()) {
     all.push_back({{"Sample", {Asking<v1::SampleRequest>(query)}}});
-    if (query.has_draw()) all.push_back({{"Weigh", {Asking<v1::WeighRequest>(query)}}});
+    if (!query.has_draw()) continue;
+    all.push_back({{"Weigh", {Asking<v1::WeighRequest>(query)}}, {"Charge", {Asking<v1::ChargeRequest>(query)}}});
     all.push_back({{"StreamSample", {Asking<v1::StreamSampleRequest>(query)}}});
   }
   return all;

@@ -24,7 +24,7 @@ def name(number, suffix="rr"):
 
 
 def files(folder):
-    return sorted(path.name for path in folder.iterdir() if path.name != "lock")
+    return sorted(path.name for path in folder.iterdir() if path.name not in ("lock", "weights.versions"))
 
 
 def drain(client, sampler="fifo", table="t"):

@@ -106,6 +106,13 @@ def start_python(script, *arguments, prelude="", env=None):
     return Process(command, {"PYTHONPATH": path} | (env or {}))
 
 
+def faulty_system(fault):
+    """The environment for a process whose system has one of the faults of tests/faulty_system."""
+    library = Path(__file__).parents[2] / "build/release/lib/libfaulty_system.so"
+    assert library.exists(), "start with ./run build"
+    return {"LD_PRELOAD": str(library), "FAULTY_SYSTEM": fault}
+
+
 def run(*command, env=None):
     """Runs a command to its end."""
     return subprocess.run(

@@ -15,7 +15,8 @@ CPU_ONLY = {
     *("algorithms", "cli", "config", "connecting", "demo", "docs", "endless_waits", "examples", "frameworks"),
     *("gymnasium", "gymnasium_failures", "gymnasium_spaces", "imports", "paused_server", "shared_memory"),
     *("cmake_package", "deploy", "limits", "metrics", "shm_socket", "tls", "tokens", "top", "waits", "weights"),
-    *("shard_loss", "shard_names", "torch_dataset"),
+    *("shard_loss", "shard_names", "torch_dataset", "config_meaning", "process_end", "other_users", "addresses"),
+    *("memory_limit", "slow_links", "passing_faults", "shard_pacing", "weight_versions"),
 }
 MARKERS = [
     "conformance: holds on every device; given to each test that is not gpu, real_gpu or cpu_only",

@@ -1,5 +1,6 @@
 """The files of a checkpoint_dir: which are kept, and what happens when they are damaged or cannot be written."""
 
+import os
 import resource
 import signal
 import struct
@@ -22,9 +23,21 @@ def test_only_the_newest_are_kept_and_other_files_are_left_alone(tmp_path):
         for _ in range(3):
             client.checkpoint()
         assert files(tmp_path) == sorted([*others, name(2), name(3)])
-    with running(tmp_path, checkpoint_keep=1):
-        pass
-    assert files(tmp_path) == sorted([*others, name(5)])
+    with running(tmp_path, checkpoint_keep=1) as client:
+        client.create_table(table())
+    assert files(tmp_path) == sorted([*others, name(4)])
+
+
+def test_only_the_owner_can_read_what_is_saved(tmp_path):
+    umask = os.umask(0o022)
+    try:
+        with running(tmp_path / "saved", table()) as client:
+            client.publish("policy", {"w": [1]})
+            client.checkpoint()
+    finally:
+        os.umask(umask)
+    saved = [tmp_path / "saved", *(tmp_path / "saved").iterdir()]
+    assert {path.name: path.stat().st_mode & 0o077 for path in saved} == {path.name: 0 for path in saved}
 
 
 def test_a_folder_serves_one_server_at_a_time(tmp_path, serve):
@@ -128,6 +141,7 @@ def test_it_falls_back_loudly_and_keeps_nothing_of_the_damaged_ones(tmp_path, sa
         (tmp_path / name(number)).write_bytes(data)
     with running(tmp_path, checkpoint_keep=2) as client:
         assert (client.info("t").steps, client.fetch("a").version) == (2, 1)
+        client.checkpoint()
     log = capfd.readouterr().err
     assert f'{name(3)}" is damaged' in log
     assert f'{name(2)}" is damaged' in log
@@ -174,6 +188,7 @@ def test_a_full_disk_harms_neither_the_server_nor_the_previous_checkpoint(tmp_pa
     resource.prlimit(server.pid, resource.RLIMIT_FSIZE, unlimited)
     write(writer, [10_000])
     client.checkpoint()
+    write(writer, [10_001])
     resource.prlimit(server.pid, resource.RLIMIT_FSIZE, full)
     server.send_signal(signal.SIGTERM)
     assert server.wait() == 1

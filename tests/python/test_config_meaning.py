@@ -14,8 +14,6 @@ import yaml
 
 from processes import run
 
-pytestmark = pytest.mark.cpu_only
-
 CONFIG = """\
 ---
 # Für den Roboter.
@@ -23,6 +21,7 @@ listen: 127.0.0.1:7373
 metrics_listen: "[::1]:7374"
 allow_unauthenticated: no
 checkpoint_dir: "/var/lib/my saves"  # Quoted.
+restore: step-50000
 token_file: /run/tokens
 tls_cert: 'cert.pem'
 tls_key: ~/key.pem
@@ -168,7 +167,7 @@ class Loader(yaml.CSafeLoader):
 
 
 def expected_settings(contents):
-    paths = ["shm_socket", "checkpoint_dir", "token_file", "tls_cert", "tls_key", "tls_client_ca"]
+    paths = ["shm_socket", "checkpoint_dir", "restore", "token_file", "tls_cert", "tls_key", "tls_client_ca"]
     return read(
         yaml.load(contents, Loader),
         **dict.fromkeys(paths, (text, None)),

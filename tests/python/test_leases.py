@@ -113,6 +113,21 @@ def test_a_frozen_actor_cannot_write_into_its_successors_episode(impatient_serve
     assert slices(client, length=2) == {(1, 2), (10, 11)}
 
 
+@pytest.mark.parametrize("stop", ["writer.flush()", "writer.close()"])
+def test_a_paused_actor_carries_on_with_a_new_episode(impatient_server, connect, python, remote_transport, stop):
+    script = ACTOR.replace("write(writer, [-1])", f"writer.extend({{'x': [[3, 4]]}}); {stop}")
+    actor = python(script, impatient_server.address, remote_transport)
+    assert actor.read_line() == "stored"
+    actor.pause()
+    client = connect(impatient_server, "local")
+    wait_until(lambda: client.info("t").writers == 0)
+    actor.write_line()
+    actor.resume()
+    assert actor.finish() == []
+    assert slices(client, length=2) == {(1, 2), (3, 4)}
+    assert "carries on with new episodes" in actor.stderr
+
+
 def test_an_idle_writer_outlives_one_that_fell_silent_later(impatient_server, connect, python, transport):
     client = connect(impatient_server, transport)
     idle = client.writer("t", envs=[1])

@@ -1,10 +1,13 @@
 """SamplesPerInsert holds back whichever side is ahead."""
 
+import concurrent.futures
+import contextlib
+
 import pytest
 
 import replayring as rr
 from tables import new_writer, rows, write
-from waiting import blocked, wait_until
+from waiting import blocked, in_background, wait_until
 
 
 def limited_writer(client, ratio, tolerance, unit="slices", **options):
@@ -129,3 +132,73 @@ def test_samples_are_not_held_while_a_full_queue_holds_an_append(client):
     write(writer, [3])
     assert waiting.result()["x"].item() == 0
     assert count_admitted(client.sample, sampler="fifo") == 0
+
+
+def append_until_held(client, writer, most=50_000):
+    """Appends episodes of 10 rows until the limiter holds one. Returns its future, and how many steps went in before."""
+    before = client.info("t").appended
+    for _ in range(most // 10):
+        appended = client.info("t").appended
+        future = in_background(write, writer, range(10), finish=True)
+        if concurrent.futures.wait([future], timeout=0.5).not_done:
+            return future, appended - before
+        future.result()
+    raise AssertionError("the limiter holds nothing back")
+
+
+def test_the_limiter_holds_again_after_an_abandoned_request_which_leaves_no_debt(client):
+    writer = limited_writer(client, 1, 100)
+    with pytest.raises(rr.Timeout):
+        client.sample("t", batch_size=1, length=50, timeout=0)
+    held, appended = append_until_held(client, writer, most=1_000_000)
+    assert appended > 110
+    client.sample("t", batch_size=10)
+    held.result(timeout=10)
+
+
+@pytest.mark.parametrize("who", ["another client", "the same client"])
+def test_a_request_that_is_short_of_data_does_not_lift_the_limiter_for_a_learner(
+    server, connect, client, transport, who
+):
+    writer = limited_writer(client, 1, 100)
+    write(writer, range(10), finish=True)
+    learner = client if who == "the same client" else connect(server, transport)
+    learner.sample("t", batch_size=1)
+    with client.stream("t", batch_size=1, length=50):
+        learner.sample("t", batch_size=1)
+        actor = in_background(lambda: [write(writer, range(10), finish=True) for _ in range(60)])
+        while not actor.done():
+            info = client.info("t")
+            assert info.appended <= info.sampled + 150
+            with contextlib.suppress(rr.Timeout):
+                learner.sample("t", batch_size=1, timeout=0.1)
+        actor.result()
+
+
+def test_a_poll_is_charged_but_not_held_and_does_not_lift_the_limiter(client):
+    writer = limited_writer(client, 1, 0, capacity=1000, samplers={"fresh": rr.Queue(length=4, period=4)})
+    polled = []
+    for _ in range(31):
+        write(writer, range(4))
+        client.sample("t", batch_size=client.info("t").appended - client.info("t").sampled + 1)
+        polled.append(len(client.sample("t", batch_size=8, sampler="fresh", min_batch_size=0).ids))
+    assert polled == [1] * 31
+    write(writer, range(3))  # The balance was -2, and is now 1.
+    assert len(client.sample("t", batch_size=8, sampler="fresh", min_batch_size=0).ids) == 0
+    held = blocked(write, writer, [3])
+    client.sample("t", batch_size=1)
+    held.result()
+
+
+def test_a_full_queue_with_a_learner_of_its_own_does_not_lift_the_limiter_for_others(
+    server, connect, client, transport
+):
+    writer = limited_writer(client, 1, 0, capacity=3, samplers={"fifo": rr.Queue(length=1, period=1)})
+    write(writer, [0, 1, 2])
+    client.sample("t", batch_size=100)
+    held = blocked(write, writer, [3, 4])
+    other = connect(server, transport)
+    other.sample("t", batch_size=1, sampler="fifo")
+    assert count_admitted(client.sample) == 0
+    other.sample("t", batch_size=1, sampler="fifo")
+    held.result()

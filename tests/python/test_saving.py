@@ -53,11 +53,19 @@ def test_the_command_saves_and_prints_the_path(folder, restored):
         assert client.tables() == ["t"]
 
 
-def test_the_timer_saves_again_and_again(folder, serve, connect):
+def steps_in_newest(folder):
+    for path in sorted(folder.glob("*.rr"))[-1:]:
+        with rr.Server([table()], restore=path) as server:
+            return server.client().info("t").steps
+    return None
+
+
+def test_the_timer_saves_each_change(folder, serve, connect):
     server = serve("--checkpoint-dir", folder, "--checkpoint-interval", "0.02", "--checkpoint-keep", 1000)
-    write(new_writer(connect(server, "grpc")), [1, 2, 3])
-    before = len(files(folder))
-    wait_until((folder / name(before + 2)).exists)
+    writer = new_writer(connect(server, "grpc"))
+    for value in (1, 2, 3):
+        write(writer, [value])
+        wait_until(lambda steps=value: steps_in_newest(folder) == steps)
     server.kill()
     with running(folder) as client:
         assert stored(client, 3) == [1, 2, 3]

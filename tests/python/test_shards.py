@@ -1,6 +1,7 @@
 """Shards act as one server."""
 
 import collections
+import contextlib
 import pickle
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 
 import replayring as rr
 from shards import chances, fill, join
-from tables import table
+from tables import table, write
 from waiting import blocked, in_background
 
 METADATA = ["is_first", "is_last", "is_terminal", "is_interrupted", "mask", "steps"]
@@ -168,15 +169,29 @@ def test_updates_go_home_from_any_client(client, servers, cleanup):
     assert client.info("t").stale_updates == 0
 
 
-def test_ids_from_another_order_of_shards_change_nothing(client, servers, cleanup):
+def test_ids_mean_the_same_to_a_client_with_another_order_of_shards(client, servers, each, cleanup):
     client.create_table(table())
     for shard in range(3):
         fill(client, shard, [shard])
     ids = client.read("t", envs=[0, 1, 2], starts=[0, 0, 0]).ids
-    other = join(cleanup, [servers[1], servers[0]])
-    other.update("t", ids, {"x": [[7], [8], [9]]})
-    assert chances(client).keys() == {0, 1, 2}
-    assert other.info("t").stale_updates == 3
+    join(cleanup, [servers[1], servers[2], servers[0]]).update("t", ids, {"x": [[7], [8], [9]]})
+    assert client.read("t", envs=[0, 1, 2], starts=[0, 0, 0])["x"].ravel().tolist() == [7, 8, 9]
+    client.update("t", each[2].read("t", envs=[0], starts=[0]).ids, {"x": [[19]]})
+    each[1].update("t", ids[1:2], {"x": [[18]]})
+    assert (chances(client).keys(), client.info("t").stale_updates) == ({7, 18, 19}, 0)
+    join(cleanup, servers[:2]).update("t", ids, {"x": [[0], [1], [2]]})
+    assert (chances(client).keys(), client.info("t").stale_updates) == ({0, 1, 19}, 1)
+
+
+def test_clear_empties_the_shards_that_have_the_table(client, each):
+    client.create_table(table())
+    for shard in range(3):
+        fill(client, shard, [shard])
+    each[1].delete_table("t")
+    client.clear("t")
+    assert client.info("t").steps == 0
+    with pytest.raises(rr.NotFound):
+        client.clear("absent")
 
 
 @pytest.mark.parametrize(
@@ -200,17 +215,58 @@ def test_a_refused_update_changes_no_shard(client, call):
     assert chances(client, sampler="per") == {1: 0.5, 2: 0.5}
 
 
-def test_queues_hand_out_each_slice_once_and_in_each_shards_order(client):
+def test_queues_hand_out_each_slice_once_and_oldest_first(client):
     client.create_table(table(samplers={"q": rr.Queue(length=1, period=1)}))
     assert len(client.sample("t", batch_size=4, sampler="q", min_batch_size=0).env) == 0
     waiting = blocked(client.sample, "t", batch_size=4, sampler="q")
     fill(client, 2, range(20, 26))
     assert (waiting.result()["x"].ravel().tolist(), waiting.result().env.tolist()) == ([20, 21, 22, 23], [2] * 4)
     fill(client, 0, range(3))
-    with pytest.raises(rr.Timeout):
-        client.sample("t", batch_size=4, sampler="q", timeout=0)
+    with pytest.raises(rr.Timeout, match="5 of the 6 slices"):
+        client.sample("t", batch_size=6, sampler="q", timeout=0)
     taken = [client.sample("t", batch_size=4, sampler="q", min_batch_size=0)["x"].ravel().tolist() for _ in range(3)]
-    assert taken == [[0, 1, 2], [24, 25], []]
+    assert taken == [[0, 1, 24, 25], [2], []]
+
+
+@pytest.mark.parametrize("time_major", [False, True])
+def test_a_queues_batch_is_put_together_from_shards_that_each_have_too_little(client, time_major):
+    client.create_table(table(samplers={"q": rr.Queue(length=2, period=2)}))
+    for shard in range(3):
+        fill(client, shard, np.arange(4) + 10 * shard)
+    batch = client.sample("t", batch_size=6, sampler="q", time_major=time_major, timeout=5)
+    assert (batch["x"].T if time_major else batch["x"]).tolist() == [
+        [0, 1],
+        [2, 3],
+        [10, 11],
+        [12, 13],
+        [20, 21],
+        [22, 23],
+    ]
+    assert (batch.env.tolist(), batch.start.tolist()) == ([0, 0, 1, 1, 2, 2], [0, 2] * 3)
+    assert (batch.is_first.T if time_major else batch.is_first)[:, 0].tolist() == [True, False] * 3
+    client.update("t", batch.ids, {"x": np.full((6, 2), -1)})
+    assert chances(client).keys() == {-1}
+
+
+def test_learners_that_race_and_time_out_lose_no_slice(client, servers, cleanup):
+    client.create_table(table(samplers={"q": rr.Queue(length=1, period=1)}))
+    learners = [join(cleanup, servers) for _ in range(3)]
+    writers = [client.writer("t", envs=[shard]) for shard in range(3)]
+
+    def take(learner, **options):
+        with contextlib.suppress(rr.Timeout):
+            return learner.sample("t", sampler="q", timeout=0, **options)["x"].ravel().tolist()
+        return []
+
+    for _ in range(50):
+        for shard, writer in enumerate(writers):
+            write(writer, [2 * shard, 2 * shard + 1], env=shard)
+        races = [in_background(take, learner, batch_size=6) for learner in learners]
+        taken = [x for race in races for x in race.result()]
+        for learner in learners:
+            while rest := take(learner, batch_size=1, min_batch_size=0):
+                taken += rest
+        assert sorted(taken) == list(range(6))
 
 
 def test_learners_that_share_queues_lose_nothing(client):
@@ -230,7 +286,7 @@ def test_learners_that_share_queues_lose_nothing(client):
     assert taken == {100 * shard + x: 1 for shard in range(3) for x in range(60)}
 
 
-def test_each_shards_limiter_paces_its_own_actors(client, each):
+def test_the_limiter_keeps_the_ratio_of_the_whole_table(client):
     client.create_table(table(limiter=rr.SamplesPerInsert(4, unit="slices", tolerance=40)))
 
     def act(shard, steps):
@@ -242,8 +298,8 @@ def test_each_shards_limiter_paces_its_own_actors(client, each):
     actors = [in_background(act, shard, steps) for shard, steps in enumerate([100, 100, 30])]
     while client.info("t").sampled < 4 * 230:
         client.sample("t", batch_size=8)
-    for info in (shard.info("t") for shard in each):
-        assert abs(info.sampled - 4 * info.appended) <= 40 + 8
+        info = client.info("t")
+        assert abs(info.sampled - 4 * info.appended) <= 3 * (40 + 8)
     with pytest.raises(rr.Timeout, match="limiter"):
         list(client.stream("t", batch_size=8, prefetch=0, timeout=0.3))
     assert [actor.result() for actor in actors] == [None] * 3

@@ -50,6 +50,7 @@ RPCS = {
     "Sample": (LEARNER, {"query": QUERY}),
     "StreamSample": (LEARNER, {"query": QUERY}),
     "Weigh": (LEARNER, {"query": QUERY}),
+    "Charge": (LEARNER, {"query": QUERY}),
     "Update": (LEARNER, NO_PRIORITIES),
     "Publish": (LEARNER, {"name": "policy", "arrays": [ONE | {"name": "w"}], "payload": bytes(8)}),
     "Checkpoint": (ONLY_ADMIN, {}),
