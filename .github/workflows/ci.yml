@@ -28,7 +28,12 @@ jobs:
           key: replayring-${{ github.sha }}
           restore-keys: replayring-
       - run: ./run lint
-      - run: ./run test
+      # Some tests make network namespaces, which Ubuntu 24.04 allows only to root, and some act as a second user, who
+      # has to reach the checkout and the environment. With CI=true these tests fail if they lack the rights.
+      - run: chmod o+x ~ ~/.cache
+      - run: sudo --preserve-env env "PATH=$PATH" "HOME=$HOME" ./run test
+      - name: Let the cache action read what root has written
+        run: sudo chown --recursive "$USER" ~/.cache/replayring
 
   wheel:
     runs-on: ubuntu-24.04
@@ -36,8 +41,20 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
+      # Without micromamba there is no Python 3.12, and ./run wheel would leave out the wheel for 3.12 and later.
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
       - run: ./run wheel
-      - run: tests/install/check.sh python3 dist/*.whl
+      - name: Check the wheel for Python 3.11
+        run: tests/install/check.sh python3 dist/*-cp311-*.whl
+      - name: Check the wheel for Python 3.12 and later, beside the frameworks
+        run: tests/install/check.sh ~/.cache/replayring/python-3.12/bin/python dist/*-abi3-*.whl torch jax grpcio protobuf
+      - uses: actions/upload-artifact@v4
+        with:
+          name: wheels
+          path: dist/*.whl
+          if-no-files-found: error
 
   compose:
     runs-on: ubuntu-24.04

@@ -15,6 +15,13 @@ NAMESPACES = ["--net", "--pid", "--mount-proc", "--kill-child"]
 WITHOUT_NAME_SERVER = ["sh", "-c", 'mount --bind /dev/null /etc/resolv.conf && "$@"', "sh"]
 
 
+def unavailable(reason):
+    """Skips a test that lacks a namespace or root's rights. Where CI=true it fails, so that no skip goes unseen."""
+    if os.environ.get("CI") == "true":
+        pytest.fail(f"{reason}; with CI=true this test may not be skipped")
+    pytest.skip(reason)
+
+
 def _unshare():
     for command in (["unshare", *NAMESPACES], ["unshare", "--map-root-user", *NAMESPACES]):
         try:
@@ -22,7 +29,7 @@ def _unshare():
         except (OSError, subprocess.CalledProcessError):
             continue
         return command
-    pytest.skip("needs unshare, ip and the right to make a network namespace")
+    return unavailable("needs unshare, ip and the right to make a network namespace")
 
 
 def run_isolated(path, env=None):
