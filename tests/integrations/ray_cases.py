@@ -1,23 +1,27 @@
 """replayring.integrations.ray on a real cluster, whose GPUs exist only as Ray's resources. test_ray.py runs this."""
 
 import contextlib
+import fcntl
 import os
 import pickle
+import re
 import shutil
 import signal
 import socket
+import subprocess
+from pathlib import Path
 
 import pytest
 import ray
 
 import replayring as rr
 from processes import start_python
-from ray_cluster import crash, inside, ray_cluster, ray_logs
+from ray_cluster import crash, inside, ray_cluster, ray_logs, server_pid
 from replayring.integrations.ray import start_shards
 from samples import samples
 from shards import chances, fill
 from tables import stored, table, write
-from waiting import PATIENCE, wait_until
+from waiting import PATIENCE, in_background, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -53,9 +57,44 @@ def paused(pid):
         os.kill(pid, signal.SIGCONT)
 
 
+@contextlib.contextmanager
+def memory_looks_full(folder):
+    """Changes what /proc/meminfo says, but only in the tests' own mount namespace."""
+    fake = folder / "meminfo"
+    fake.write_text(re.sub(r"(MemAvailable|MemFree): +\d+", r"\1: 1024", Path("/proc/meminfo").read_text()))
+    subprocess.run(["mount", "--bind", fake, "/proc/meminfo"], check=True)
+    try:
+        yield
+    finally:
+        subprocess.run(["umount", "--lazy", "/proc/meminfo"], check=True)
+
+
 def saved(folder):
     with rr.Server(checkpoint_dir=folder) as server, server.client() as client:
         return stored(client, client.info("t").steps)
+
+
+def steps(shards):
+    """The values that the first shard holds, once it serves."""
+    with shard(shards, 0) as client:
+        return stored(client, client.info("t").steps)
+
+
+def append(shards, values):
+    with shard(shards, 0) as client, client.writer("t", envs=1) as writer:
+        write(writer, values)
+
+
+def is_running(pid):
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    return False
+
+
+def kill_the_server(shards):
+    pid = server_pid(shards.actors[0])
+    os.kill(pid, signal.SIGKILL)
+    wait_until(lambda: not is_running(pid))
 
 
 @pytest.mark.usefixtures("cluster")
@@ -95,9 +134,8 @@ class Isolated:
                 write(writer, [3])
 
             raylet = inside(shards.actors[0], os.getppid)
-            pid = inside(shards.actors[0], os.getpid)
             with paused(raylet):  # So that the port is taken before the shard can restart.
-                os.kill(pid, signal.SIGKILL)
+                crash(shards.actors[0])
                 taken = wait_until(lambda: take_port("127.0.0.2", 7400))
             with taken:
                 wait_until(lambda: "127.0.0.2:7400 cannot restart yet" in ray_logs())
@@ -105,6 +143,70 @@ class Isolated:
             with shard(shards, 0) as client:
                 assert (client.info("t").steps, stored(client, 2)) == (2, [1, 2])
             crash(shards.actors[0])  # Leaving the block then has to wait for the restart.
+
+    def test_a_shard_loses_nothing_when_the_memory_monitor_kills_its_actor(self, second_node, tmp_path):
+        with start_shards([table()], checkpoint_dir=tmp_path, nodes=second_node, port=7440) as shards:
+            append(shards, [1, 2])
+            server, actor = server_pid(shards.actors[0]), inside(shards.actors[0], os.getpid)
+            with memory_looks_full(tmp_path):
+                wait_until(lambda: not is_running(actor))
+            wait_until(lambda: not is_running(server))
+            assert steps(shards) == [1, 2]
+
+    def test_the_kernel_is_not_told_to_kill_a_server_first(self, second_node):
+        with start_shards([table()], checkpoint_dir=None, nodes=second_node, port=7441) as shards:
+            pids = [inside(shards.actors[0], os.getpid), server_pid(shards.actors[0]), os.getpid()]
+            worker, server, usual = (int(Path(f"/proc/{pid}/oom_score_adj").read_text()) for pid in pids)
+        assert worker > server == usual
+
+    def test_a_shard_comes_back_once_its_checkpoint_can_be_read_again(self, second_node, tmp_path):
+        with start_shards([table()], checkpoint_dir=tmp_path, nodes=second_node, port=7442) as shards:
+            append(shards, [1, 2])
+            with shard(shards, 0) as client:
+                file = Path(client.checkpoint())
+            whole = file.read_bytes()
+            file.write_bytes(whole[:-8])
+            kill_the_server(shards)
+            wait_until(lambda: "127.0.0.2:7442 cannot restart yet" in ray_logs())
+            file.write_bytes(whole)
+            assert steps(shards) == [1, 2]
+
+    def test_stop_says_why_a_shard_is_still_down(self, second_node, tmp_path):
+        shards = start_shards([table()], checkpoint_dir=tmp_path, nodes=second_node, port=7443)
+        with shard(shards, 0) as client:
+            Path(client.checkpoint()).write_bytes(b"")
+        kill_the_server(shards)
+        with pytest.raises(rr.DataLoss, match=r"^the shard at 127\.0\.0\.2:7443 did not save"):
+            shards.stop(timeout=PATIENCE)
+
+    def test_a_new_run_waits_for_the_last_save_but_not_for_a_running_server(self, second_node, tmp_path):
+        options = {"checkpoint_dir": tmp_path, "nodes": second_node, "port": 7444, "timeout": PATIENCE}
+        (tmp_path / "shard-0").mkdir()
+        with open(tmp_path / "shard-0/lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # As a server that is saving has it.
+            starting = in_background(start_shards, [table()], **options)
+            wait_until(lambda: "127.0.0.2:7444 waits for another server" in ray_logs())
+        with starting.result(PATIENCE), pytest.raises(rr.FailedPrecondition, match="another server is using"):
+            start_shards([table()], **options)
+
+    @pytest.mark.parametrize("victim", ["server", "actor"])
+    def test_restore_applies_only_to_the_first_start(self, second_node, tmp_path, victim):
+        options = {"checkpoint_dir": tmp_path, "nodes": second_node, "port": 7445}
+        with start_shards([table()], **options) as shards, shard(shards, 0) as client:
+            append(shards, [1])
+            client.checkpoint(name="early")
+            append(shards, [2])
+        with start_shards([table()], restore="early", **options) as shards:
+            assert steps(shards) == [1]
+            kill_the_server(shards)
+            assert steps(shards) == [1]  # The first run's last checkpoint has [1, 2].
+            append(shards, [3])
+            with shard(shards, 0) as client:
+                client.checkpoint()
+            server = server_pid(shards.actors[0])
+            os.kill(server if victim == "server" else inside(shards.actors[0], os.getpid), signal.SIGKILL)
+            wait_until(lambda: not is_running(server))
+            assert steps(shards) == [1, 3]
 
     def test_a_client_goes_on_without_a_shard_that_is_ended_for_good_and_stop_names_it(self, tmp_path):
         shards = start_shards([table()], checkpoint_dir=tmp_path, port=7430)
@@ -157,6 +259,42 @@ class Isolated:
         with start_python(script, cluster.address, tmp_path, *second_node) as driver:
             driver.finish()
         assert saved(tmp_path / "shard-0") == [5]
+
+    @pytest.mark.parametrize("end", ["ray.shutdown()", "kill"])
+    @pytest.mark.parametrize("whose_ray", ["the cluster's", "its own"])
+    def test_shards_save_and_end_without_a_stop(self, cluster, tmp_path, whose_ray, end):
+        script = """
+            import os, sys, ray
+            from ray_cluster import inside, server_pid
+            from replayring.integrations.ray import start_shards
+            from tables import table, write
+
+            ray.init(sys.argv[1], include_dashboard=False, log_to_driver=False)
+            here = [ray.get_runtime_context().get_node_id()]
+            options = {"checkpoint_dir": sys.argv[2], "shm_socket": sys.argv[3], "nodes": here, "port": 7421}
+            shards = start_shards([table()], **options)
+            with shards.handle.connect() as client, client.writer("t", envs=1) as writer:
+                write(writer, [5])
+            print(server_pid(shards.actors[0]), inside(shards.actors[0], os.getpid))
+            input()
+            ray.shutdown()
+        """
+        address = "local" if whose_ray == "its own" else cluster.address
+        shm_socket = Path(os.environ["RAY_TMPDIR"], "shm")
+        # A Ray of the driver's own gets a folder of its own, so that `ray_logs` still finds the cluster's logs.
+        own = {"RAY_TMPDIR": f"{os.environ['RAY_TMPDIR']}/own"} if address == "local" else {}
+        with start_python(script, address, tmp_path, shm_socket, env=own) as driver:
+            pids = driver.read_line().split()
+            if end == "kill":
+                driver.kill()
+            else:
+                driver.write_line()
+                driver.finish()
+                assert "Traceback" not in driver.stderr
+                assert saved(tmp_path / "shard-0") == [5]  # The driver has waited for the save.
+        wait_until(lambda: not any(map(is_running, pids)))
+        assert saved(tmp_path / "shard-0") == [5]
+        assert not shm_socket.exists()
 
     def test_the_documented_sample_runs(self, tmp_path):
         changes = {"/data/replay": tmp_path, "ray.init()": ""}

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from isolated import require_isolation, run_isolated
+from isolated import require_isolation, run_isolated, unavailable
 
 # Otherwise Ray reports its use, and finds its own address by way of a public one. It reads these on import.
 NO_PROBES = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
@@ -18,7 +18,7 @@ NO_PROBES = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
 def run_with_ray(path):
     """Runs that module's `Isolated` class, with Ray's probes off."""
     if importlib.util.find_spec("ray") is None:
-        pytest.skip("needs Ray")
+        unavailable("needs Ray")
     run_isolated(path, NO_PROBES)
 
 
@@ -64,5 +64,14 @@ def inside(actor, function):
     return ray.get(actor.__ray_call__.remote(lambda _: function()))
 
 
+def server_pid(actor):
+    """The id of the process that a shard's server runs in."""
+    import ray
+
+    return ray.get(actor.__ray_call__.remote(lambda shard: shard.process.pid))
+
+
 def crash(actor):
-    os.kill(inside(actor, os.getpid), signal.SIGKILL)
+    """Kills a shard's server, so that it cannot save, and then its actor."""
+    for pid in (server_pid(actor), inside(actor, os.getpid)):
+        os.kill(pid, signal.SIGKILL)

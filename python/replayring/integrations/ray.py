@@ -6,6 +6,7 @@ import dataclasses
 import inspect
 import os
 import secrets
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, Self
 
@@ -18,6 +19,7 @@ from replayring._client import Client, connect
 from replayring._errors import Error, FailedPrecondition, InvalidArgument, Timeout, Unavailable
 from replayring._server import Server
 from replayring._table import Table
+from replayring.integrations._folder_lock import is_locked
 from replayring.integrations._ray_shard import ReplayringShard
 
 __all__ = ["Handle", "Shards", "start_shards"]
@@ -45,21 +47,27 @@ class Handle:
 
 
 class Shards:
-    """The servers that `start_shards` started. A context manager. They also stop, and save, when Python exits.
+    """The servers that `start_shards` started. A context manager.
+
+    They also save and stop when Python exits or is killed, and when Ray shuts down.
 
     Attributes:
         handle: To pass to tasks and actors.
         actors: Each shard's Ray actor, in the order of `handle.addresses`.
     """
 
-    def __init__(self, handle: Handle, actors: Sequence[Any]) -> None:
+    def __init__(self, handle: Handle, actors: Sequence[Any], folders: Sequence[str] = ()) -> None:
         self.handle = handle
         self.actors = tuple(actors)
+        self._folders = folders
         self._stopped = False
         atexit.register(self.stop)  # Runs before Ray's own hook, which was registered when Ray was imported.
 
     def stop(self, *, timeout: float | None = 300.0) -> None:
         """Has every server save, and ends the actors. If a shard could not save, it raises after all have ended.
+
+        After `ray.shutdown()` the servers are already saving. It then waits for those whose folders this host can
+        see, and a failed save is reported only in Ray's logs.
 
         Args:
             timeout: Seconds to wait for the saves, and for a shard that is restarting.
@@ -70,7 +78,8 @@ class Shards:
         self._stopped = True
         atexit.unregister(self.stop)
         if not ray.is_initialized():
-            raise FailedPrecondition("ray.shutdown() ended the shards before they could save; call stop() first")
+            _await_saves(self._folders, timeout)
+            return
         try:
             _await_all([actor.stop.remote() for actor in self.actors], self.handle.addresses, "save", timeout)
         finally:
@@ -109,7 +118,8 @@ def start_shards(
         port: That of each host's first shard. Its others take the ports that follow.
         gpu_fraction: How much of its GPU a shard reserves in Ray. It is over half, so that no two shards get the same.
         timeout: Seconds to wait for Ray to place the servers, and for them to restore.
-        **server_options: For each `replayring.Server`, such as `memory_limit` or `checkpoint_interval`.
+        **server_options: For each `replayring.Server`, such as `memory_limit` or `checkpoint_interval`. With a
+            `checkpoint_dir`, `restore` applies only to a shard's first start.
     """
     if per not in ("node", "gpu"):
         raise InvalidArgument(f'per must be "node" or "gpu", got {per!r}')
@@ -126,12 +136,13 @@ def start_shards(
     homes = _homes(nodes, per)
     handle = Handle(_addresses(homes, port), secrets.token_hex(24))
     actor_class: Any = ray.remote(ReplayringShard)
-    actors = []
+    actors, folders = [], []
     try:
         for i, (node, address) in enumerate(zip(homes, handle.addresses, strict=True)):
             options = server_options | {"address": address, "tokens": {"admin": handle.token}}
             if folder is not None:
                 options["checkpoint_dir"] = os.path.join(os.path.abspath(os.path.expanduser(folder)), f"shard-{i}")
+                folders.append(options["checkpoint_dir"])
             placed = actor_class.options(
                 num_cpus=0,
                 num_gpus=gpu_fraction if per == "gpu" else 0,
@@ -147,7 +158,7 @@ def start_shards(
         for actor in actors:
             ray.kill(actor)
         raise
-    return Shards(handle, actors)
+    return Shards(handle, actors, folders)
 
 
 def _as_wait(timeout: float | None) -> float | None:
@@ -198,6 +209,16 @@ def _addresses(homes: Iterable[Mapping[str, Any]], port: int) -> tuple[str, ...]
         addresses.append(f"[{host}]:{port + taken[host]}" if ":" in host else f"{host}:{port + taken[host]}")
         taken[host] += 1
     return tuple(addresses)
+
+
+def _await_saves(folders: Iterable[str], timeout: float | None) -> None:
+    """If the driver is a container's main process, exiting any earlier would kill the servers as they save."""
+    began = time.monotonic()
+    for folder in folders:
+        while is_locked(folder):
+            if timeout is not None and time.monotonic() - began > timeout:
+                raise Timeout(f"the shard that saves to {folder} has not finished in {timeout:g} s")
+            time.sleep(0.05)
 
 
 def _await_all(calls: list[Any], addresses: Sequence[str], verb: str, timeout: float | None) -> None:
