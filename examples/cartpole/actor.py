@@ -54,8 +54,11 @@ def play(client: rr.Client, seed: int, epsilon: float, report: Callable[[float],
     obs, _ = env.reset(seed=int(rng.integers(2**31)))
     is_last = is_terminal = np.zeros(ENVS, bool)
     returns = np.zeros(ENVS)
+    policy = client.fetch("policy")
     while True:
-        policy = client.fetch("policy")
+        # A server that crashed may have no policy, and the learner needs steps before it can publish the next one.
+        with suppress(rr.Timeout, rr.Unavailable):
+            policy = client.fetch("policy", timeout=0)
         chance = max(epsilon, float(policy["least_epsilon"]))
         for _ in range(UNROLL):
             q = q_values(policy, obs)

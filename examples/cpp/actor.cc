@@ -2,12 +2,13 @@
 //
 //   example_actor ADDRESS [--forever]
 //
-// Without --forever it ends, with 0, once its mean return reaches 200.
+// Without --forever it ends, with 0, once its mean return reaches 200. It rides out restarts and crashes of the server.
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <csignal>
 #include <deque>
+#include <functional>
 #include <numeric>
 #include <random>
 
@@ -63,13 +64,28 @@ int64_t BestAction(const rr::Arrays& weights, const State& state) {
   return std::ranges::max_element(values) - values.begin();
 }
 
+// Whether the table has too few steps to sample from. That is so again after a crash before the first checkpoint.
+bool LearnerNeedsSteps(const rr::Client& client) {
+  const auto info = client.Info("cartpole", /*timeout=*/1);
+  return info.ok() && info->steps < info->table.min_steps;
+}
+
+// Waits for the learner's next weights, unless the learner is itself waiting for the actors.
 void AwaitNewer(const rr::Client& client, rr::Weights& policy) {
-  while (stopping == 0) {
+  while (stopping == 0 && !LearnerNeedsSteps(client)) {
     const absl::StatusOr<rr::Weights> fetched = client.Fetch("policy", /*newer_than=*/policy.version, /*timeout=*/1);
     if (absl::IsDeadlineExceeded(fetched.status()) || absl::IsUnavailable(fetched.status())) continue;
     policy = OrExit(fetched);
     return;
   }
+}
+
+// After a crash of the server, one call of a writer reports the lost steps and stores nothing. That call has to be
+// repeated: if it were skipped, the steps before and after it would look like a transition that never happened.
+void WriteDespiteLoss(const std::function<absl::Status()>& write) {
+  absl::Status status = write();
+  for (; absl::IsDataLoss(status); status = write()) std::clog << status << "\n";
+  OrExit(status);
 }
 
 void Play(const rr::Client& client, bool forever) {
@@ -91,18 +107,22 @@ void Play(const rr::Client& client, bool forever) {
       const bool explore = policy.version == 0 || std::bernoulli_distribution(kExploration)(random);
       const int64_t action = explore ? static_cast<int64_t>(random() % kActions) : BestAction(policy.arrays, state);
       const float reward = 1;
-      OrExit(writer.Append({{"obs", rr::Array::Of(state.data(), {1, kObservations})},
-                            {"action", rr::Array::Of(&action, {1})},
-                            {"reward", rr::Array::Of(&reward, {1})}}));
+      WriteDespiteLoss([&] {
+        return writer.Append({{"obs", rr::Array::Of(state.data(), {1, kObservations})},
+                              {"action", rr::Array::Of(&action, {1})},
+                              {"reward", rr::Array::Of(&reward, {1})}});
+      });
       state = Advance(state, action);
     }
-    OrExit(writer.EndEpisode({{"obs", rr::Array::Of(state.data(), {1, kObservations})}},
-                             {.is_terminal = HasFallen(state)}));
+    WriteDespiteLoss([&] {
+      return writer.EndEpisode({{"obs", rr::Array::Of(state.data(), {1, kObservations})}},
+                               {.is_terminal = HasFallen(state)});
+    });
     returns.pop_front();
     returns.push_back(length);
     if (episodes % kEpisodesAveraged == 0) std::clog << steps << " steps: mean return " << mean_return() << "\n";
   }
-  OrExit(writer.Close());
+  WriteDespiteLoss([&] { return writer.Close(); });
   if (stopping == 0) std::cout << "reached a mean return of " << kGoal << " after " << steps << " steps\n";
 }
 
