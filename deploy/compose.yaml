@@ -5,6 +5,7 @@ x-hardened: &hardened
   read_only: true
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
+  group_add: ["10001"]  # The group that may read the token files, whichever user an image runs as.
 
 x-client: &client
   <<: *hardened
@@ -20,7 +21,7 @@ services:
     <<: *hardened
     image: replayring-tokens
     build: {context: .., dockerfile: deploy/Dockerfile, target: runtime}
-    user: root
+    user: "0:10001"
     network_mode: none
     entrypoint: [sh, /make-tokens.sh]
     volumes:
