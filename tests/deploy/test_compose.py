@@ -1,5 +1,6 @@
 """The real Compose stack, under a project name of its own. It needs Docker, so ./run test leaves it out."""
 
+import contextlib
 import json
 import os
 import re
@@ -16,6 +17,8 @@ DEPLOY = Path(__file__).parents[2] / "deploy"
 PROJECT = f"replayring-test-{os.getpid()}"
 ACTORS = 3
 LEARNING = 300  # Seconds.
+RECOVERY = 5  # Seconds from the server's return until the actors append again.
+STEPS_PER_VERSION = 64  # As in examples/cpp/actor.cc.
 
 pytestmark = pytest.mark.timeout(3600)
 
@@ -44,6 +47,11 @@ def info():
     return json.loads(compose("exec", "-T", "server", "replayring", "info", "--json"))["tables"][0]
 
 
+def info_if_serving():
+    with contextlib.suppress(subprocess.CalledProcessError):
+        return info()
+
+
 def returns():
     return [float(mean) for mean in re.findall(r"mean return ([\d.]+)", compose("logs", "actor"))]
 
@@ -55,7 +63,16 @@ def query(expression):
 
 
 def containers(*services):
-    return json.loads(subprocess.check_output(["docker", "inspect", *compose("ps", "--quiet", *services).split()]))
+    ids = compose("ps", "--quiet", "--status=running", "--status=restarting", *services).split()
+    return json.loads(subprocess.check_output(["docker", "inspect", *ids])) if ids else []
+
+
+def crash_the_server():
+    """Docker would take `docker kill` for a deliberate stop, and process 1 cannot be killed from its own container."""
+    (server,) = containers("server")
+    killer = ["docker", "run", "--rm", "--network=none", "--pid=host", "--entrypoint=sh", server["Image"]]
+    subprocess.run([*killer, "-c", f"kill -KILL {server['State']['Pid']}"], check=True)
+    wait_until(lambda: any(now["RestartCount"] > server["RestartCount"] for now in containers("server")))
 
 
 def test_the_agent_learns_over_shm():
@@ -80,6 +97,12 @@ def test_a_client_without_a_token_is_refused():
         compose("exec", "-T", "--env", "REPLAYRING_TOKEN_FILE=", "server", "replayring", "info")
 
 
+@pytest.mark.parametrize("service", ["server", "learner", "actor", "prometheus"])
+def test_other_users_cannot_read_a_services_tokens(service):
+    modes = compose("exec", "-T", service, "sh", "-c", "stat -c %a /run/token/*")
+    assert set(modes.split()) == {"640"}
+
+
 def test_after_a_restart_the_data_is_back_and_training_goes_on():
     before = info()
     compose("restart", "server")
@@ -91,6 +114,28 @@ def test_after_a_restart_the_data_is_back_and_training_goes_on():
     assert {container["RestartCount"] for container in containers("actor", "learner")} == {0}
     assert "shm" not in compose("logs", "learner").split("learning over shm")[1]
     wait_until(lambda: containers("server")[0]["State"]["Health"]["Status"] == "healthy")
+
+
+def test_after_a_crash_the_actors_soon_append_again_and_no_client_exits():
+    def clients():
+        return {(each["Id"], each["State"]["Pid"]) for each in containers("actor", "learner")}
+
+    before = clients()
+    assert len(before) == ACTORS + 1
+    compose("exec", "-T", "server", "replayring", "checkpoint")
+    saved = info()["appended"]
+    # The crash has to lose steps, and more versions of the weights than the learner can publish again in time.
+    wait_until(lambda: info()["appended"] > saved + 500 * ACTORS * STEPS_PER_VERSION, LEARNING)
+
+    crash_the_server()
+    back = wait_until(info_if_serving)
+    # An actor can append one version's steps without the learner, so this many show that the whole loop runs.
+    enough = back["appended"] + 3 * ACTORS * STEPS_PER_VERSION
+    wait_until(lambda: (now := info())["appended"] > enough and now["writers"] == ACTORS, RECOVERY)
+
+    seen = len(returns())
+    wait_until(lambda: len(returns()) > seen + ACTORS, LEARNING)
+    assert clients() == before
 
 
 def test_the_gpu_override_changes_the_config_and_asks_for_a_gpu():
