@@ -80,11 +80,6 @@ void Gate::EndWait(const Demand* demand) {
   if (Tracks(*demand)) history_.EndWait(*demand);
 }
 
-int64_t Gate::CountLimitedAppends() {
-  if (!limiter_.HoldsAppends()) return 0;
-  return std::ranges::count_if(appends_, [this](const WaitingAppend* append) { return !QueueHolding(append->steps); });
-}
-
 void Gate::Reset() {
   limiter_.Reset();
   history_.Reset();

@@ -52,8 +52,6 @@ class Gate {
   void BeginWait(const Demand* demand);
   void EndWait(const Demand* demand);
   bool appends_wait() const { return !appends_.empty(); }
-  // How many appends wait for the limiter alone.
-  int64_t CountLimitedAppends();
 
   void NoteLeasesChanged();
   // What the limiter lets through only to prevent a deadlock is not counted, and so leaves no debt.

@@ -105,6 +105,26 @@ void Leases::Release(uint64_t writer_id, bool expired) {
   if (released.mapped().expires) Remember(released.mapped().progress);
 }
 
+void Leases::CountAppend(Lease& lease, int64_t steps) {
+  constexpr int64_t kAppendsToFade = 256;  // For each writer.
+  ++lease.sequence;
+  lease.progress = {lease.progress.writer_id, 0, lease.progress.steps + steps};
+  ++lease.recent_appends;
+  if (++appends_since_fading_ < kAppendsToFade * size()) return;
+  appends_since_fading_ = 0;
+  for (auto& [writer_id, each] : leases_) each.recent_appends /= 2;
+}
+
+double Leases::BusyWriters() const {
+  int64_t sum = 0;
+  int64_t most = 1;
+  for (const auto& [writer_id, lease] : leases_) {
+    sum += lease.recent_appends;
+    most = std::max(most, lease.recent_appends);
+  }
+  return std::max(1.0, static_cast<double>(sum) / static_cast<double>(most));
+}
+
 std::vector<WriterProgress> Leases::Progress(uint64_t this_run) const {
   std::vector<WriterProgress> all;
   for (const uint64_t writer_id : former_order_) {

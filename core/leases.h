@@ -45,11 +45,7 @@ class Leases {
     // A call that the server keeps waiting has a copy of this, and the lease doesn't expire while there is one.
     std::shared_ptr<void> keep_alive = std::make_shared<char>();
     WriterProgress progress = {};
-
-    void CountAppend(int64_t steps) {
-      ++sequence;
-      progress = {progress.writer_id, 0, progress.steps + steps};
-    }
+    int64_t recent_appends = 0;  // Older ones count for less and less.
   };
 
   explicit Leases(int64_t num_envs) : owners_(num_envs), ever_leased_(num_envs), never_leased_(num_envs) {}
@@ -73,6 +69,10 @@ class Leases {
   bool all_leased() const { return leased_ == std::ssize(owners_); }
   int64_t leased() const { return leased_; }
   int64_t size() const { return std::ssize(leases_); }
+
+  void CountAppend(Lease& lease, int64_t steps);
+  // How many writers there are, if one that appends half as often as the busiest counts as half. At least 1.
+  double BusyWriters() const;
 
   // Of the remote writers, present and former.
   std::vector<WriterProgress> Progress(uint64_t this_run) const;
@@ -107,6 +107,7 @@ class Leases {
   std::vector<bool> ever_leased_;
   int64_t never_leased_;
   int64_t leased_ = 0;
+  int64_t appends_since_fading_ = 0;
 };
 
 }  // namespace replayring

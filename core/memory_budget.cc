@@ -12,10 +12,10 @@ namespace replayring {
 
 MemoryPlan MemoryPlan::For(int64_t system_memory, int64_t in_use) {
   constexpr int64_t kMiB = 1 << 20;
-  const int64_t network = std::clamp(system_memory / 16, 32 * kMiB, 2048 * kMiB);
+  const int64_t network = std::max(system_memory / 16, 32 * kMiB);
   const int64_t idle_buffers = std::min(system_memory / 32, BufferPool::kMostIdleBytes);
   // Code, threads, page tables, a checkpoint that is being written, and what the allocator keeps.
-  const int64_t process = in_use + 48 * kMiB + system_memory / 64;
+  const int64_t process = in_use + 64 * kMiB + system_memory / 32;
   const int64_t budget = std::max(system_memory - network - idle_buffers - process, system_memory / 8);
   return {network, idle_buffers, budget, std::min(system_memory / 5 * 4, budget / 16 * 15)};
 }

@@ -67,7 +67,7 @@ struct Mass {
 
   bool held = false;                  // Whether the limiter holds draws.
   std::optional<double> credit = {};  // See Limiter::credit.
-  int64_t limited_appends = 0;        // Appends that wait for the limiter.
+  double held_writers = 0;            // Leases::BusyWriters while the limiter holds appends, and otherwise 0.
   int64_t writers = 0;
 
   std::string waiting = {};   // Why the draw would wait.

@@ -19,7 +19,7 @@ absl::Status TableStore::Append(uint64_t writer_id, uint64_t sequence, const Ste
   RR_ASSIGN_OR_RETURN(Leases::Lease* const lease, AwaitRoom(writer_id, sequence, steps, wait));
   if (lease == nullptr) return absl::OkStatus();
   RR_RETURN_IF_ERROR(CloseIfFailed(Store(steps, arrays, *launch)));
-  lease->CountAppend(steps.rows());
+  leases_.CountAppend(*lease, steps.rows());
   appended_ += steps.rows();
   gate_.CountAppend(steps.rows());
   meter_.CountCall(Operation::kAppend, began);

@@ -109,7 +109,7 @@ absl::StatusOr<Mass> TableStore::Weigh(const Query& query, bool peek, Wait& wait
   if (peek) gate_.NoteDraw(demand, /*served=*/true);
   mass.held = !gate_.LimiterAdmits(demand);
   mass.credit = gate_.limiter().credit();
-  mass.limited_appends = gate_.CountLimitedAppends();
+  mass.held_writers = gate_.limiter().HoldsAppends() ? leases_.BusyWriters() : 0;
   mass.writers = leases_.size();
   const bool ready = gate_.AdmitsDraw(demand);
   if (!ready) mass.waiting = gate_.WhyDrawWaits(demand);

@@ -149,7 +149,7 @@ v1::WeighResponse EncodeMass(const Mass& mass) {
   message.mutable_ages()->Add(mass.ages.begin(), mass.ages.end());
   message.set_held(mass.held);
   if (mass.credit) message.set_credit(*mass.credit);
-  message.set_limited_appends(mass.limited_appends);
+  message.set_held_writers(mass.held_writers);
   message.set_writers(mass.writers);
   message.set_waiting(mass.waiting);
   message.set_deadlock(mass.deadlock);
@@ -174,7 +174,7 @@ absl::StatusOr<Mass> DecodeMass(const v1::WeighResponse& message) {
               .ages = {message.ages().begin(), message.ages().end()},
               .held = message.held(),
               .credit = message.has_credit() ? std::optional(message.credit()) : std::nullopt,
-              .limited_appends = std::clamp<int64_t>(message.limited_appends(), 0, kMaxEnvs),
+              .held_writers = message.held_writers(),
               .writers = message.writers(),
               .waiting = message.waiting(),
               .deadlock = message.deadlock()};

@@ -2,7 +2,10 @@
 
 #include <grpc/grpc.h>
 
+#include <algorithm>
+
 #include "core/fork.h"
+#include "core/system_memory.h"
 
 namespace replayring {
 
@@ -12,8 +15,9 @@ namespace {
 // time, and fault it in again, until the process has once freed a large block: it then keeps twice as much. Unlike
 // mallopt, this leaves the user's own settings in force.
 void KeepReceiveBuffersMapped() {
-  constexpr size_t kBlockBytes = size_t{30} << 20;  // glibc takes no notice of one above 32 MiB.
-  void* volatile block = std::malloc(kBlockBytes);
+  constexpr int64_t kMostBytes = int64_t{30} << 20;  // glibc takes no notice of a block above 32 MiB.
+  // It keeps that much for each of its arenas, which a small container cannot afford.
+  void* volatile block = std::malloc(std::min(kMostBytes, SystemMemory() / 1024));
   std::free(block);
 }
 

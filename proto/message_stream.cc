@@ -5,9 +5,9 @@
 
 namespace replayring {
 
-absl::Status WriteInParts(MessageStream& stream, const Header& header, const Payload& payload) {
-  RR_RETURN_IF_ERROR(stream.Write(&header, payload.Slice(0, kPartBytes)));
-  for (int64_t sent = kPartBytes; sent < payload.size(); sent += kPartBytes) {
+absl::Status WriteInParts(MessageStream& stream, const Header& header, const Payload& payload, int64_t first_bytes) {
+  RR_RETURN_IF_ERROR(stream.Write(&header, payload.Slice(0, first_bytes)));
+  for (int64_t sent = first_bytes; sent < payload.size(); sent += kPartBytes) {
     RR_RETURN_IF_ERROR(stream.Write(nullptr, payload.Slice(sent, kPartBytes)));
   }
   return absl::OkStatus();

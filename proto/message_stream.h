@@ -31,8 +31,9 @@ class MessageStream {
 // of its cache while the next is on its way.
 inline constexpr int64_t kPartBytes = int64_t{1} << 20;
 
-// Sends `header`, and `payload` in as many messages as it takes.
-absl::Status WriteInParts(MessageStream& stream, const Header& header, const Payload& payload);
+// Sends `header`, and `payload` in as many messages as it takes. The header's has at most `first_bytes` of it.
+absl::Status WriteInParts(MessageStream& stream, const Header& header, const Payload& payload,
+                          int64_t first_bytes = kPartBytes);
 
 // A payload in one piece of memory, which is aligned to a cache line.
 struct WholePayload {

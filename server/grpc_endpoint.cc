@@ -24,7 +24,6 @@
 namespace replayring {
 namespace {
 
-constexpr int kMaxMessageBytes = 256 << 20;
 constexpr int kSpareSockets = 256;  // So that a server that is full can still say so.
 
 constexpr int64_t kBytesForRefusals = 16 << 20;
@@ -106,6 +105,24 @@ std::shared_ptr<grpc::ServerCredentials> CredentialsFor(const TlsFiles& tls) {
   return grpc::SslServerCredentials(options);
 }
 
+// Keeps what gRPC holds, before a method has seen it, to about `bytes`. At its quota, gRPC drops connections, which
+// clients then make again. A stream may by default send 16 MiB ahead, so that a few busy writers would reach a small
+// quota. There, streams get a small fixed window.
+void LimitBuffers(grpc::ServerBuilder& builder, int64_t bytes) {
+  constexpr int64_t kMiB = 1 << 20;
+  constexpr int64_t kAmpleBytes = 512 * kMiB;
+  constexpr int64_t kStreamsToFit = 512;
+  builder.SetResourceQuota(
+      grpc::ResourceQuota().Resize(bytes + bytes / 2));  // It also counts reserves that it never touches.
+  // The lower bound leaves room for the largest header.
+  builder.SetMaxReceiveMessageSize(static_cast<int>(std::clamp(bytes, 66 * kMiB, 256 * kMiB)));
+  if (bytes >= kAmpleBytes) return;
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+  for (const char* argument : {GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, GRPC_ARG_TCP_MAX_READ_CHUNK_SIZE}) {
+    builder.AddChannelArgument(argument, static_cast<int>(bytes / kStreamsToFit));
+  }
+}
+
 // A gRPC server for connections that have been accepted elsewhere.
 class ConnectionServer {
  public:
@@ -121,10 +138,7 @@ class ConnectionServer {
         grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, CredentialsFor(tls));
     builder.RegisterService(&service_);
     if (!service.database->keyring().empty()) builder.SetOption(std::make_unique<NoReflection>());
-    builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
-    // For what gRPC holds before a method has seen it.
-    builder.SetResourceQuota(
-        grpc::ResourceQuota().Resize(refusal.ok() ? service.database->memory_plan().network : kBytesForRefusals));
+    LimitBuffers(builder, refusal.ok() ? service.database->memory_plan().network : kBytesForRefusals);
     // Sockets without a call. Older releases of gRPC ignore it.
     builder.AddChannelArgument("grpc.max_allowed_incoming_connections",
                                static_cast<int>(refusal.ok() ? service.admission->most() : 0) + kSpareSockets);

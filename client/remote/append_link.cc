@@ -46,7 +46,8 @@ absl::Status AppendLink::Send(uint64_t sequence, const Steps* steps, Wait& wait)
     RR_ASSIGN_OR_RETURN(stream_, channel_->Start("Append", wait));
   }
   stream_->Bind(wait);
-  return WriteInParts(*stream_, request, payload);
+  // A large append may have to wait for the server's memory. Until then, the server should hold only its header.
+  return WriteInParts(*stream_, request, payload, /*first_bytes=*/payload.size() > kPartBytes ? 0 : kPartBytes);
 }
 
 absl::StatusOr<uint64_t> AppendLink::Receive(Wait& wait, absl::FunctionRef<void(const std::string&)> on_notice) {

@@ -7,6 +7,15 @@
 #include "core/text.h"
 
 namespace replayring {
+namespace {
+
+// Steps of the golden ratio cover [0, 1) more evenly than random numbers do, so that no shard has a run of bad luck.
+double NextEvenFraction() {
+  static std::atomic<uint64_t> position = RandomId();
+  return static_cast<double>((position += 0x9e3779b97f4a7c15) >> 11) * 0x1p-53;
+}
+
+}  // namespace
 
 Weighing::Weighing(ShardSet& shards, const Query& query, Wait& wait)
     : shards_(shards), query_(query), draw_(std::get<DrawRequest>(query_.slices)), wait_(wait), masses_(shards.size()) {
@@ -61,19 +70,20 @@ double Weighing::Available() const {
   return sum;
 }
 
-// Each writer that a limiter holds has the same chance to be let in, as on one server. If there is none, the shard with
+// The writers that limiters hold are let in equally often, as on one server. If none is held, the shard with
 // the most credit pays.
 Shard* Weighing::ChoosePayer() const {
   const auto rank = [&](const Shard* shard) { return std::pair(!of(shard).held, of(shard).credit); };
   Shard* richest = nullptr;
-  int64_t waiting = 0;
+  double writers = 0;
   for (Shard* shard : weighed_) {
     if (of(shard).credit && (richest == nullptr || rank(shard) > rank(richest))) richest = shard;
-    waiting += of(shard).limited_appends;
+    writers += of(shard).held_writers;
   }
-  if (waiting == 0) return richest;
-  auto chosen = static_cast<int64_t>(RandomId() % waiting);
-  return *std::ranges::find_if(weighed_, [&](const Shard* shard) { return (chosen -= of(shard).limited_appends) < 0; });
+  double chosen = NextEvenFraction() * writers;
+  const auto held =
+      std::ranges::find_if(weighed_, [&](const Shard* shard) { return (chosen -= of(shard).held_writers) < 0; });
+  return held != weighed_.end() ? *held : richest;
 }
 
 // The batch has been drawn, and must not be lost over this. A shard that misses a charge gets the next one.

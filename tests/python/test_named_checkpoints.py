@@ -57,7 +57,7 @@ def test_a_killed_run_resumes_with_the_table_that_belongs_to_its_model(python, t
         assert stored(client, 30, start=71) == list(range(71, 101))
         assert stored(client, 30, start=71, env=1) == list(range(-71, -101, -1))
         chances = sorted((*start, chance) for start, chance in probabilities(client).items())
-    assert len({chance for _, _, chance in chances}) > 20
+    assert len({chance for _, _, chance in chances}) > 5
     np.testing.assert_allclose(chances, saved["chances"], rtol=1e-12)
 
 

@@ -25,7 +25,7 @@ SERVER = """
         input()
 """
 VISITOR = """
-    import base64, encodings.idna, http.client, os, sys
+    import base64, encodings.idna, grpc._channel, http.client, os, sys
     import replayring as rr
     import wire
     os.setuid(int(sys.argv[1]))
