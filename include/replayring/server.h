@@ -19,7 +19,7 @@ class Database;
 
 struct ServerOptions {
   std::string address = "127.0.0.1:0";  // Port 0 picks a free one.
-  // Bytes for tables and published weights. Default: 80% of the cgroup's limit or of the machine's memory.
+  // Bytes for tables and published weights. Default: up to 80% of the cgroup's limit or of the machine's memory.
   std::optional<int64_t> memory_limit = {};
   std::optional<int64_t> threads = {};  // For one gather or append. Default: the CPUs that the process may use.
   double lease_timeout = 30;            // Seconds of silence after which a remote writer loses its environments.

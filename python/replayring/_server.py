@@ -36,8 +36,8 @@ class Server:
     Args:
         tables: Those to start with. Clients may create more.
         address: "HOST:PORT" to listen on. Port 0 picks a free one.
-        memory_limit: Bytes for tables and published weights. Default: 80% of the cgroup's limit or of the
-            machine's memory.
+        memory_limit: Bytes for tables and published weights. Default: up to 80% of the cgroup's limit or of
+            the machine's memory.
         threads: For one gather or append. Default: the CPUs that the process may use.
         lease_timeout: Seconds of silence after which a remote writer loses its environments.
         allow_unauthenticated: Without tokens or `tls_client_ca`, a server listens on loopback and serves only its own
