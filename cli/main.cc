@@ -21,7 +21,9 @@ CLI::App* AddServe(CLI::App& app, ServeFlags& flags) {
   serve->add_option("--listen", flags.listen, fmt::format("Port 0 picks a free one [{}]", kDefaultAddress))
       ->type_name("HOST:PORT");
   serve->add_option("--metrics-listen", flags.metrics_listen, "Serve Prometheus metrics there")->type_name("HOST:PORT");
-  serve->add_option("--memory-limit", flags.memory_limit, "For tables and weights, such as 4GiB [up to 80% of the memory]")
+  serve
+      ->add_option("--memory-limit", flags.memory_limit,
+                   "For tables and weights, such as 4GiB [up to 80% of the memory]")
       ->type_name("SIZE");
   serve->add_option("--threads", flags.threads, "For one gather or append [all CPUs]")->type_name("N");
   serve

@@ -65,7 +65,8 @@ absl::StatusOr<BatchData> TakeFirst(TakenSlices& taken, int64_t size, const Quer
     const int64_t count = std::min(size - place, piece.batch.envs.size() - piece.used);
     RR_RETURN_IF_ERROR(batch.Copy(piece.batch, piece.used, count, place));
     place += count;
-    if ((piece.used += count) == piece.batch.envs.size()) rest.pieces.pop_front();
+    piece.used += count;
+    if (piece.used == piece.batch.envs.size()) rest.pieces.pop_front();
   }
   taken = std::move(rest);
   return std::move(batch).Take();

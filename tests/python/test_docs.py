@@ -15,6 +15,7 @@ from waiting import PATIENCE
 
 PAGES = [str(path.relative_to(ROOT)) for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]]
 PYTHON_PAGES = {page: {} for page in ("README.md", "docs/python.md", "docs/algorithms.md", "docs/scaling.md")}
+PYTHON_PAGES["docs/checkpoints.md"] = {}
 PYTHON_PAGES["docs/gpu.md"] = {"cuda:0": "cpu"}
 RUN_HERE = {
     *((page, "python") for page in [*PYTHON_PAGES, "docs/access.md"]),

@@ -135,7 +135,7 @@ def test_samples_are_not_held_while_a_full_queue_holds_an_append(client):
 
 
 def append_until_held(client, writer, most=50_000):
-    """Appends episodes of 10 rows until the limiter holds one. Returns its future, and how many steps went in before."""
+    """Appends episodes of 10 rows until one is held. Returns its future, and how many steps went in before."""
     before = client.info("t").appended
     for _ in range(most // 10):
         appended = client.info("t").appended

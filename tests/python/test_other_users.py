@@ -40,7 +40,8 @@ VISITOR = """
     stock = lambda method: wire.call(server, method, authorization=f"Bearer {server.token}")[0].name
     print(stock("/replayring.v1.ReplayService/ListTables"), stock("/grpc.health.v1.Health/Check"))
     scraper = http.client.HTTPConnection(server.metrics_address)
-    scraper.request("GET", "/metrics", headers={"Authorization": b"Basic " + base64.b64encode(f":{server.token}".encode())})
+    password = base64.b64encode(f":{server.token}".encode())
+    scraper.request("GET", "/metrics", headers={"Authorization": b"Basic " + password})
     print(scraper.getresponse().status)
 """
 SERVED, REFUSED = ["1", "OK OK", "200"], ["denied", "PERMISSION_DENIED OK", "403"]
