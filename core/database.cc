@@ -126,12 +126,12 @@ absl::Status Database::Fill(std::span<const Table> configured, const CheckpointO
     return TableStore::Create(table, *budget_, executor_);
   };
   const auto fill = [&]() -> absl::Status {
-    const CheckpointFolder* folder = checkpointer_ != nullptr ? &checkpointer_->folder() : nullptr;
+    CheckpointFolder* const folder = checkpointer_ != nullptr ? &checkpointer_->folder() : nullptr;
     RR_ASSIGN_OR_RETURN(const Restored restored, RestoreCheckpoint(folder, options.restore, configured, make, wait));
     RR_RETURN_IF_ERROR(Adopt(restored.contents));
     RR_ASSIGN_OR_RETURN(const Contents loaded, CurrentContents());
     for (const Table& table : configured) RR_RETURN_IF_ERROR(CreateTable(table));
-    return folder != nullptr ? StartSaving(restored, loaded.revision()) : absl::OkStatus();
+    return folder != nullptr ? StartSaving(restored, loaded.revision(), wait) : absl::OkStatus();
   };
   absl::Status status = fill();
   if (!unconfigured || !(absl::IsResourceExhausted(status) || absl::IsFailedPrecondition(status))) return status;
@@ -151,7 +151,7 @@ absl::Status Database::Adopt(const Contents& contents) {
   return absl::OkStatus();
 }
 
-absl::Status Database::StartSaving(const Restored& restored, Contents::Revision revision) {
+absl::Status Database::StartSaving(const Restored& restored, Contents::Revision revision, Wait& wait) {
   RR_ASSIGN_OR_RETURN(std::unique_ptr<VersionFile> versions, VersionFile::Open(checkpointer_->folder().path()));
   weights_.CountOnFrom(std::move(versions));
   // New settings are worth a save, unless they have cost some of the data: the old checkpoint then stays the newest
@@ -159,13 +159,8 @@ absl::Status Database::StartSaving(const Restored& restored, Contents::Revision 
   const bool saved = restored.is_newest && (!restored.contents.reconfigured || !restored.contents.left_out.empty());
   checkpointer_->Start([this] { return CurrentContents(); },
                        saved ? std::optional(Checkpointer::Saved{restored.path, std::move(revision)}) : std::nullopt);
-  went_back_ = !restored.is_newest;
-  return absl::OkStatus();
-}
-
-void Database::ConfirmRestore() {
-  Wait at_once(0);
-  if (went_back_) checkpointer_->Request("", at_once).IgnoreError();
+  // Or a crash would lead back to the run that was left behind.
+  return restored.is_newest ? absl::OkStatus() : checkpointer_->Request("", wait).status();
 }
 
 absl::StatusOr<Contents> Database::CurrentContents() const {

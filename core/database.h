@@ -56,9 +56,6 @@ class Database {
   // Call it first, if at all. Restores the checkpoint that the options lead to, with the tables in `configured` as
   // they are given there, and creates those that it lacks. If they name a folder, it saves there from then on.
   absl::Status Fill(std::span<const Table> configured, const CheckpointOptions& options, Wait& wait);
-  // Call it once the server has started. If that was not from the folder's newest checkpoint, it begins a save, so that
-  // a crash doesn't lead back to the run that was left behind.
-  void ConfirmRestore();
   // Returns the path of a checkpoint that has all that was stored before the call. The name may be empty.
   absl::StatusOr<std::string> Checkpoint(const std::string& name, Wait& wait);
 
@@ -81,7 +78,7 @@ class Database {
   std::vector<std::string> NamesLocked() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::StatusOr<Tables::const_iterator> FindLocked(std::string_view name) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status Adopt(const Contents& contents);
-  absl::Status StartSaving(const Restored& restored, Contents::Revision revision);
+  absl::Status StartSaving(const Restored& restored, Contents::Revision revision, Wait& wait);
   absl::StatusOr<Contents> CurrentContents() const;
   void ExpireLeases();
 
@@ -96,7 +93,6 @@ class Database {
   const Keyring keyring_;
   WeightStore weights_;
   std::unique_ptr<Checkpointer> checkpointer_;
-  bool went_back_ = false;  // Whether `restore` chose another checkpoint than the newest.
 
   mutable Mutex mutex_;
   CondVar closing_;

@@ -38,8 +38,13 @@ DrawHistory::Reader& DrawHistory::Find(const Demand& demand, Clock::time_point n
 void DrawHistory::NoteServed(const Demand& demand) {
   const Clock::time_point now = Clock::now();
   Reader& reader = Find(demand, now);
-  // A stream draws several batches in a burst, so the longest pause fades slowly.
-  reader.pause = std::max(now - reader.served.value_or(now), reader.pause * 7 / 8);
+  // Learners draw in bursts, so the longest pause counts until it is old.
+  const Clock::duration pause = now - reader.served.value_or(now);
+  if (pause >= reader.pause || now - reader.paused_at > kMostPatience) {
+    reader.pause = pause;
+    reader.paused_at = now;
+  }
+  if (reader.waiting == 0) reader.demand.least = std::max<int64_t>(demand.least, 1);
   reader.served = now;
   reader.unserved_since = reader.waiting > 0 ? std::optional(now) : std::nullopt;
 }
@@ -69,11 +74,13 @@ bool DrawHistory::OnlyStarving(absl::FunctionRef<bool(const Demand&)> is_short) 
   for (const Reader& reader : readers_) {
     if (reader.WantsMore(now) && is_short(reader.demand)) starving.push_back(&reader);
   }
-  // A reader cannot go on if it wants the same as a starving one, or if its thread seems to be the one that waits.
+  // A reader cannot go on if it is short of the same as a starving one, or if its thread seems to be the one that
+  // waits.
   const auto stopped = [&](const Reader& reader) {
     return std::ranges::any_of(starving, [&](const Reader* other) {
       const bool own_wait = other->demand.client_id == reader.demand.client_id && other->waiting > 0;
-      return other->demand.SameStartsAs(reader.demand) || (own_wait && other->unserved_since >= reader.served);
+      return (own_wait && other->unserved_since >= reader.served) ||
+             (other->demand.SameStartsAs(reader.demand) && is_short(reader.demand));
     });
   };
   return !starving.empty() &&

@@ -32,7 +32,8 @@ class DrawHistory {
   struct Reader {
     Demand demand;
     std::optional<Clock::time_point> served = {};
-    Clock::duration pause = {};  // About the longest between its recent draws.
+    Clock::duration pause = {};  // The longest between its recent draws.
+    Clock::time_point paused_at = {};
     std::optional<Clock::time_point> unserved_since = {};
     Clock::time_point gave_up = {};
     int64_t waiting = 0;

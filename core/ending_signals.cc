@@ -27,6 +27,7 @@ struct SignalState {
 
 std::array<SignalState, NSIG> signal_states;
 std::atomic<pid_t> deferring_process = 0;  // A forked child has the handlers, but not the watcher.
+std::atomic<pid_t> dying_process = 0;
 sem_t signal_arrived;
 
 void OnEndingSignal(int number, siginfo_t* info, void* context);
@@ -46,6 +47,7 @@ void OnEndingSignal(int number, siginfo_t* info, void* context) {
   // A later handler may call the one that it replaced, as it would not have called the default action.
   const bool chained = !IsOurs(ActionOf(number));
   if (!chained && !state.passing_on.exchange(false) && deferring_process == getpid()) {
+    if (!state.has_handler) dying_process = getpid();
     state.pending = true;
     sem_post(&signal_arrived);
   } else if (state.has_handler) {
@@ -98,8 +100,8 @@ void WatchSignals(void (*before)(Ending)) {
     const int64_t nanoseconds = until.tv_nsec + kLookEveryNanoseconds;
     until = {until.tv_sec + nanoseconds / kSecond, nanoseconds % kSecond};
     sem_timedwait(&signal_arrived, &until);
+    CatchDefaultSignals();
     for (const int number : kEndingSignals) {
-      if (deferring_process != 0) Catch(number);
       SignalState& state = signal_states[number];
       if (!state.pending.exchange(false)) continue;
       const bool handled = state.has_handler;
@@ -122,6 +124,15 @@ void DeferEndingSignals(void (*before)(Ending)) {
   for (const int number : kEndingSignals) Catch(number);
   deferring_process = getpid();
 }
+
+void CatchDefaultSignals() {
+  if (deferring_process != getpid()) return;
+  for (const int number : kEndingSignals) Catch(number);
+}
+
+void LeaveHandlerAlone(int number) { signal_states.at(number).seen_before = true; }
+
+bool IsEndingBySignal() { return dying_process.load(std::memory_order_relaxed) != 0 && dying_process == getpid(); }
 
 void StopDeferringSignals() { deferring_process = 0; }
 

@@ -12,6 +12,16 @@ namespace replayring {
 // Signals that are ignored, and all other handlers, are left alone. Every call must pass the same function.
 void DeferEndingSignals(void (*before)(Ending));
 
+// While signals are deferred: takes over those that have been given their default action back. The thread also does so
+// a few times a second.
+void CatchDefaultSignals();
+
+// Says that the program's present handler of a signal is not to be delayed.
+void LeaveHandlerAlone(int number);
+
+// Whether a signal has come that will end the process.
+bool IsEndingBySignal();
+
 // Lets signals have their effect at once again.
 void StopDeferringSignals();
 

@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cstdlib>
 #include <map>
 
@@ -40,8 +39,6 @@ struct EndTasks {
   }
 };
 
-std::atomic<pid_t> dying_process = 0;
-
 // Never destroyed, because it is used during exit().
 EndTasks& TheEndTasks() {
   static auto* const kTasks = new EndTasks;
@@ -49,7 +46,6 @@ EndTasks& TheEndTasks() {
 }
 
 void BeforeSignal(Ending ending) {
-  if (ending == Ending::kCertain) dying_process = getpid();
   EndTasks& tasks = TheEndTasks();
   const MutexLock lock(tasks.mutex);
   tasks.Run(ending);
@@ -88,7 +84,7 @@ void RunEndTasks() {
 }
 
 void HoldIfEnding() {
-  while (dying_process.load(std::memory_order_relaxed) != 0 && dying_process == getpid()) pause();
+  while (IsEndingBySignal()) pause();
 }
 
 }  // namespace replayring

@@ -137,7 +137,7 @@ class ConnectionServer {
     entrance_ = builder.experimental().AddExternalConnectionAcceptor(
         grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, CredentialsFor(tls));
     builder.RegisterService(&service_);
-    if (!service.database->keyring().empty()) builder.SetOption(std::make_unique<NoReflection>());
+    if (!service.database->keyring().empty() || !refusal.ok()) builder.SetOption(std::make_unique<NoReflection>());
     LimitBuffers(builder, refusal.ok() ? service.database->memory_plan().network : kBytesForRefusals);
     // Sockets without a call. Older releases of gRPC ignore it.
     builder.AddChannelArgument("grpc.max_allowed_incoming_connections",

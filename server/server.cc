@@ -159,7 +159,6 @@ absl::StatusOr<Server> Server::Start(const std::vector<Table>& tables, const Ser
   auto impl =
       MakeSharedUnlessForked<Impl>(database, std::move(grpc), std::move(shm), std::move(metrics), address.ToString());
   if (options.checkpoint_dir) impl->SaveWhenTheProcessEnds();
-  database->ConfirmRestore();
   return Server(std::move(impl));
 }
 

@@ -1,8 +1,11 @@
 #include "client/remote/grpc_transport.h"
 
+#include <filesystem>
+
 #include "client/remote/remote_sink.h"
 #include "core/random.h"
 #include "core/status.h"
+#include "core/text.h"
 #include "proto/codec.h"
 
 namespace replayring {
@@ -225,6 +228,10 @@ absl::StatusOr<std::string> GrpcTransport::Checkpoint(const std::string& name, W
     RR_RETURN_IF_ERROR(SkipNotices(*call, response).status());
     return call->Finish();
   }));
+  if (!name.empty() && !std::filesystem::path(response.path()).filename().string().starts_with(name)) {
+    return FailedPrecondition("the server is too old to name a checkpoint, and has saved {}, which it will rotate away",
+                              Quote(response.path()));
+  }
   return response.path();
 }
 

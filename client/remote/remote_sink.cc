@@ -104,6 +104,14 @@ absl::Status RemoteSink::SendBuffered(Wait& wait) {
   return absl::OkStatus();
 }
 
+void RemoteSink::SendBeforeEnd(Ending ending, Wait& wait) {
+  SendBuffered(wait).IgnoreError();
+  const MutexLock lock(mutex_);
+  if (ending == Ending::kPossible || chunks_.empty()) return;
+  LogWarning(fmt::format("{}: the process ends with {} that the server has not taken{}", Label(table()),
+                         Count(rows_taken_ - rows_acknowledged_, "step"), held_.empty() ? "" : " (" + held_ + ")"));
+}
+
 absl::Status RemoteSink::Close(Wait& wait) {
   absl::Status status;
   {

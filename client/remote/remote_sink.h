@@ -49,6 +49,7 @@ class RemoteSink final : public StepSink {
   absl::Status AwaitSender(Wait& wait) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status AwaitAcknowledged(Wait& wait) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status WithUnsent(const absl::Status& status) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void SendBeforeEnd(Ending ending, Wait& wait);
   void StopSender();
 
   // The sender's side.
@@ -89,7 +90,7 @@ class RemoteSink final : public StepSink {
   bool closing_ ABSL_GUARDED_BY(mutex_) = false;
   std::atomic<bool> stopping_ = false;
   std::thread sender_;
-  EndTask end_task_{EndTask::Stage::kSendSteps, [this](Ending, Wait& wait) { SendBuffered(wait).IgnoreError(); }};
+  EndTask end_task_{EndTask::Stage::kSendSteps, [this](Ending ending, Wait& wait) { SendBeforeEnd(ending, wait); }};
 };
 
 }  // namespace replayring

@@ -12,8 +12,9 @@ namespace {
 
 // Equal for requests whose slices can be put into one batch.
 std::string KindOf(Query query) {
-  query.slices = DrawRequest{.sampler = std::get<DrawRequest>(query.slices).sampler};
-  query.length.reset();  // It is the sampler's.
+  const DrawRequest draw = std::get<DrawRequest>(query.slices);
+  query.slices = DrawRequest{.sampler = draw.sampler};
+  if (!draw.sampler.empty()) query.length.reset();  // It is the sampler's.
   query.expected.clear();
   v1::Query message;
   EncodeQuery(query, message);
@@ -80,17 +81,16 @@ int64_t TakenSlices::size() const {
   return sum;
 }
 
-TakenSlices Leftovers::Take(const Query& query) {
+std::optional<TakenSlices> Leftovers::Take(const Query& query) {
   const MutexLock lock(mutex_);
   const auto table = kept_.find(query.table);
-  if (table == kept_.end()) return {};
+  if (table == kept_.end()) return std::nullopt;
   const auto found = table->second.extract(KindOf(query));
   if (table->second.empty()) kept_.erase(table);
-  return found ? std::move(found.mapped()) : TakenSlices();
+  return found ? std::optional(std::move(found.mapped())) : std::nullopt;
 }
 
 void Leftovers::Put(const Query& query, TakenSlices slices) {
-  if (slices.pieces.empty()) return;
   const MutexLock lock(mutex_);
   std::ranges::move(slices.pieces, std::back_inserter(kept_[query.table][KindOf(query)].pieces));
 }

@@ -26,7 +26,8 @@ struct TakenSlices {
 // then times out, the slices that it has taken wait here for the client's next request of that kind. Thread-safe.
 class Leftovers {
  public:
-  TakenSlices Take(const Query& query);
+  // Empty unless such a request has timed out, with or without any slices.
+  std::optional<TakenSlices> Take(const Query& query);
   void Put(const Query& query, TakenSlices slices);
   void Forget(std::string_view table);
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "absl/cleanup/cleanup.h"
 #include "client/shards/merged_batch.h"
 #include "core/random.h"
 #include "core/status.h"
@@ -109,13 +108,16 @@ class ProportionalDraw {
 absl::StatusOr<BatchData> DrawFromShards(ShardSet& shards, const Query& query, Leftovers& leftovers, BufferPool& pool,
                                          Wait& wait) {
   Weighing weighing(shards, query, wait);
-  TakenSlices taken = leftovers.Take(query);
-  const absl::Cleanup keep_the_rest = [&] { leftovers.Put(query, std::move(taken)); };
+  std::optional<TakenSlices> earlier = leftovers.Take(query);
+  const bool gave_up_before = earlier.has_value();
+  TakenSlices taken = std::move(earlier).value_or(TakenSlices());
   const auto attempt = [&] {
     return weighing.any().from_queue ? TakeFromQueues(shards, weighing, query, taken, pool, wait)
                                      : ProportionalDraw(shards, weighing, query, pool, wait).Run();
   };
-  return weighing.Draw([&] { return taken.size(); }, attempt);
+  absl::StatusOr<BatchData> batch = weighing.Draw(gave_up_before, [&] { return taken.size(); }, attempt);
+  if (absl::IsDeadlineExceeded(batch.status()) || !taken.pieces.empty()) leftovers.Put(query, std::move(taken));
+  return batch;
 }
 
 absl::StatusOr<BatchData> ReadFromShards(ShardSet& shards, const Query& query, int64_t envs_per_shard, BufferPool& pool,

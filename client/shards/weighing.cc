@@ -22,11 +22,11 @@ Weighing::Weighing(ShardSet& shards, const Query& query, Wait& wait)
   std::get<DrawRequest>(query_.slices).unpaced = true;
 }
 
-absl::StatusOr<BatchData> Weighing::Draw(absl::FunctionRef<int64_t()> in_hand, Attempt attempt) {
+absl::StatusOr<BatchData> Weighing::Draw(bool gave_up_before, absl::FunctionRef<int64_t()> in_hand, Attempt attempt) {
   // A round lasts until every shard is ready or this time has passed. So the first ones are short.
   constexpr double kLeastSeconds = 0.0005;
   constexpr double kMostSeconds = 0.02;
-  for (std::optional<double> seconds;;) {
+  for (std::optional<double> seconds = gave_up_before ? std::optional(0.0) : std::nullopt;;) {
     RR_RETURN_IF_ERROR(Weigh(seconds));
     const bool late = seconds && Clock::now() >= wait_.deadline();
     const bool poll = draw_.least() == 0;

@@ -20,8 +20,9 @@ class Weighing {
   Weighing(ShardSet& shards, const Query& query, Wait& wait);
 
   // Waits until the shards can serve the draw, and has `attempt` fetch it. `in_hand` gives the slices of a queue that
-  // the caller already has.
-  absl::StatusOr<BatchData> Draw(absl::FunctionRef<int64_t()> in_hand, Attempt attempt);
+  // the caller already has. `gave_up_before` says that its last such draw failed, so that it is not a learner that is
+  // being served.
+  absl::StatusOr<BatchData> Draw(bool gave_up_before, absl::FunctionRef<int64_t()> in_hand, Attempt attempt);
 
   // Those that answered the last time.
   const ShardSet::Shards& shards() const { return weighed_; }

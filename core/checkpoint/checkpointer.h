@@ -46,7 +46,7 @@ class Checkpointer {
   ~Checkpointer() { Stop(); }
 
   // Only before Start().
-  const CheckpointFolder& folder() const { return *folder_; }
+  CheckpointFolder& folder() { return *folder_; }
   // The timer and SaveLast() save nothing while the server is still as in `newest`.
   void Start(Source source, std::optional<Saved> newest);
 

@@ -10,6 +10,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "core/checkpoint/disk.h"
 #include "core/checkpoint/folder_lock.h"
+#include "core/checkpoint/records.h"
 #include "core/log.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -100,19 +101,11 @@ absl::StatusOr<CheckpointFolder> CheckpointFolder::Open(const Path& path) {
     if (IsNumbered(file, kPartial)) RemoveUnfinished(file);
   }
   if (!files.empty()) folder.last_number_ = NumberOf(files.front()).value_or(0);
-  RR_RETURN_IF_ERROR(folder.WarnOfStrangers());
   return folder;
 }
 
-absl::Status CheckpointFolder::WarnOfStrangers() const {
-  RR_ASSIGN_OR_RETURN(const std::vector<Path> files, ListFiles(path_));
-  RR_ASSIGN_OR_RETURN(const std::vector<Path> known, List());
-  for (const Path& file : files) {
-    if (file.extension() != kWhole || Has(known, file)) continue;
-    LogWarning(fmt::format("{} is ignored unless restore names it, because it was not saved in this folder",
-                           Quote(file.string())));
-  }
-  return absl::OkStatus();
+Path CheckpointFolder::NextPath(std::string_view extension) const {
+  return path_ / fmt::format("{}{:0{}}{}", kNamePrefix, last_number_ + 1, kDigits, extension);
 }
 
 Path CheckpointFolder::PathOf(std::string_view name) const { return path_ / FileNameOf(name); }
@@ -121,7 +114,7 @@ absl::StatusOr<std::vector<Path>> CheckpointFolder::List() const {
   RR_ASSIGN_OR_RETURN(const std::vector<Path> files, ListFiles(path_));
   std::vector<Path> whole;
   for (const Path& file : files) {
-    if (IsNumbered(file, kWhole)) whole.push_back(file);
+    if (IsNumbered(file, kWhole) && !Has(whole, file)) whole.push_back(file);
     if (!IsNumbered(file, kNameNote)) continue;
     RR_ASSIGN_OR_RETURN(const std::string name, ReadWholeFile(file));
     if (Has(files, path_ / name) && !Has(whole, path_ / name)) {
@@ -130,12 +123,31 @@ absl::StatusOr<std::vector<Path>> CheckpointFolder::List() const {
       unlink(file.c_str());  // That checkpoint has since been removed, or saved again.
     }
   }
+  std::vector<Path> copied;
+  for (const Path& file : files) {
+    if (file.extension() != kWhole || Has(whole, file)) continue;
+    RR_ASSIGN_OR_RETURN(const bool real, BeginsLikeCheckpoint(file));
+    LogWarning(
+        fmt::format(real ? fmt::runtime("{} was not saved under that name in this folder, and so counts as its oldest")
+                         : fmt::runtime("{} is ignored, because it is not a checkpoint"),
+                    Quote(file.string())));
+    if (real) copied.push_back(file);
+  }
+  std::error_code unused;
+  std::ranges::sort(copied, std::greater(), [&](const Path& file) { return last_write_time(file, unused); });
+  whole.insert(whole.end(), copied.begin(), copied.end());
   return whole;
+}
+
+absl::Status CheckpointFolder::MakeNewest(const Path& checkpoint) {
+  RR_RETURN_IF_ERROR(WriteNote(NextPath(kNameNote), checkpoint.filename()));
+  ++last_number_;
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Path> CheckpointFolder::Add(std::string_view name,
                                            absl::FunctionRef<absl::Status(const FileDescriptor&)> write) {
-  const Path partial = path_ / fmt::format("{}{:0{}}{}", kNamePrefix, last_number_ + 1, kDigits, kPartial);
+  const Path partial = NextPath(kPartial);
   Path whole = name.empty() ? WithExtension(partial, kWhole) : PathOf(name);
   RR_ASSIGN_OR_RETURN(const FileDescriptor file, OpenPrivate(partial, O_WRONLY | O_TRUNC));
   absl::Cleanup undo = [&] { RemoveUnfinished(partial); };
@@ -159,7 +171,9 @@ absl::Status CheckpointFolder::Rotate(int64_t keep) const {
 
 absl::Status CheckpointFolder::Protect(const Path& checkpoint, const std::string& reason) const {
   if (!NumberOf(checkpoint)) return absl::OkStatus();
-  RR_RETURN_IF_ERROR(WriteNote(WithExtension(checkpoint, kKeepNote), reason + "\n"));
+  const Path note = WithExtension(checkpoint, kKeepNote);
+  if (access(note.c_str(), F_OK) == 0) return absl::OkStatus();
+  RR_RETURN_IF_ERROR(WriteNote(note, reason + "\n"));
   LogWarning(fmt::format("{} is kept until you remove it, because {}", Quote(checkpoint.string()), reason));
   return absl::OkStatus();
 }

@@ -22,7 +22,7 @@ absl::Status CheckCheckpointName(std::string_view name);
 //   checkpoint-N.partial  is being written.
 //   checkpoint-N.rr       is a checkpoint without a name. Only these are rotated away.
 //   checkpoint-N.keep     says why checkpoint-N.rr is not to be.
-//   checkpoint-N.name     holds the file name of a named checkpoint, NAME.rr.
+//   checkpoint-N.name     holds the file name of a named checkpoint, NAME.rr, or of one that was restored.
 class CheckpointFolder {
  public:
   using Path = std::filesystem::path;
@@ -33,11 +33,13 @@ class CheckpointFolder {
   const Path& path() const { return path_; }
   // Where the checkpoint of that name is, or would be.
   Path PathOf(std::string_view name) const;
-  // The checkpoints, named or not, newest first.
+  // The checkpoints, named or not, newest first. Those that were copied in have no number, and come last.
   absl::StatusOr<std::vector<Path>> List() const;
 
   // Has `write` fill a new file, which is numbered if `name` is empty. If that fails, the folder is unchanged.
   absl::StatusOr<Path> Add(std::string_view name, absl::FunctionRef<absl::Status(const FileDescriptor&)> write);
+  // Gives a listed checkpoint the next number, without touching its file.
+  absl::Status MakeNewest(const Path& checkpoint);
   // Removes the numbered checkpoints that are not protected, except for the newest `keep`.
   absl::Status Rotate(int64_t keep) const;
   // Exempts a listed checkpoint from rotation for good, and logs the reason.
@@ -48,7 +50,7 @@ class CheckpointFolder {
  private:
   CheckpointFolder(Path path, FileDescriptor lock) : path_(std::move(path)), lock_(std::move(lock)) {}
 
-  absl::Status WarnOfStrangers() const;
+  Path NextPath(std::string_view extension) const;
 
   Path path_;
   FileDescriptor lock_;

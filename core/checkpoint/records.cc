@@ -90,6 +90,15 @@ absl::Status RecordWriter::Finish() {
   return fsync(file_.get()) == 0 ? absl::OkStatus() : CannotWrite();
 }
 
+absl::StatusOr<bool> BeginsLikeCheckpoint(const std::filesystem::path& path) {
+  std::error_code unused;
+  if (!is_regular_file(path, unused)) return false;
+  const FileDescriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  decltype(FileStart::magic) magic = {};
+  if (!file.valid() || read(file.get(), magic.data(), magic.size()) < 0) return Cannot("read", path);
+  return magic == FileStart().magic;
+}
+
 RecordReader::RecordReader(const FileDescriptor& file) : file_(file) {
   posix_fadvise(file_.get(), 0, 0, POSIX_FADV_SEQUENTIAL);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <span>
 
 #include "absl/status/statusor.h"
@@ -42,6 +43,9 @@ struct Record {
   Buffer memory;
   Bytes body;
 };
+
+// Whether a file has the first bytes of a checkpoint, of any version.
+absl::StatusOr<bool> BeginsLikeCheckpoint(const std::filesystem::path& path);
 
 // Damage of any kind is DataLoss. A failed read, or a later version of the format, is FailedPrecondition.
 class RecordReader {

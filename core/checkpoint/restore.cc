@@ -77,7 +77,7 @@ absl::StatusOr<std::filesystem::path> Locate(const std::string& restore, const C
 
 }  // namespace
 
-absl::StatusOr<Restored> RestoreCheckpoint(const CheckpointFolder* folder, const std::optional<std::string>& restore,
+absl::StatusOr<Restored> RestoreCheckpoint(CheckpointFolder* folder, const std::optional<std::string>& restore,
                                            std::span<const Table> configured, TableMaker make, Wait& wait) {
   const auto load = [&](const std::string& path) { return Load(path, configured, make, wait); };
   Paths listed;
@@ -88,7 +88,7 @@ absl::StatusOr<Restored> RestoreCheckpoint(const CheckpointFolder* folder, const
   if (restore) {
     RR_ASSIGN_OR_RETURN(restored.path, Locate(*restore, folder, listed));
     RR_ASSIGN_OR_RETURN(restored.contents, load(restored.path));
-    restored.is_newest = !listed.empty() && listed.front() == restored.path;
+    restored.is_newest = std::ranges::count(listed, restored.path) > 0;
     for (const std::filesystem::path& path : listed) {
       const bool chosen = path == restored.path;
       RR_RETURN_IF_ERROR(folder->Protect(
@@ -96,6 +96,7 @@ absl::StatusOr<Restored> RestoreCheckpoint(const CheckpointFolder* folder, const
                        : fmt::format("a server was told to restore {} instead", Quote(restored.path.string()))));
       if (chosen) break;
     }
+    if (restored.is_newest && listed.front() != restored.path) RR_RETURN_IF_ERROR(folder->MakeNewest(restored.path));
   } else {
     RR_ASSIGN_OR_RETURN(restored, LoadNewestWhole(listed, load));
   }

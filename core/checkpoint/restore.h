@@ -16,14 +16,15 @@ namespace replayring {
 struct Restored {
   LoadedContents contents = {};
   std::filesystem::path path = {};  // Empty if there was no checkpoint.
-  bool is_newest = true;            // Whether a start without `restore` would have chosen the same file.
+  bool is_newest = true;            // Whether a start without `restore` would now choose the same file.
 };
 
 // Loads the checkpoint that `restore` names, or else the newest whole one of the folder, which may be null. It is
 // DataLoss if the named one is damaged, or if all are.
 //
-// Any checkpoint of the folder that has something which was not loaded is protected from rotation.
-absl::StatusOr<Restored> RestoreCheckpoint(const CheckpointFolder* folder, const std::optional<std::string>& restore,
+// Any checkpoint of the folder that has something which was not loaded is protected from rotation. One that `restore`
+// names in the folder becomes its newest.
+absl::StatusOr<Restored> RestoreCheckpoint(CheckpointFolder* folder, const std::optional<std::string>& restore,
                                            std::span<const Table> configured, TableMaker make, Wait& wait);
 
 }  // namespace replayring

@@ -1,42 +1,41 @@
-"""Saves servers and sends buffered steps at the end of a `multiprocessing` worker.
+"""Saves the process's servers at the two endings that Python gives no notice of.
 
-The extension module does so when the interpreter exits. But a worker that was started by "fork" or "forkserver" ends
-with `os._exit`, after nothing but the finalizers of `multiprocessing` and its other threads.
+The extension module saves when the interpreter exits, and when a signal comes that has its default action. But
+`os._exit` skips all exit handlers, and that is how `multiprocessing` ends a worker. And a handler often ends by giving
+its signal the default action back and sending it again, which leaves the module no time to step in. Python has no hook
+for either, so the first server with a `checkpoint_dir` wraps the two functions.
 """
 
+import functools
 import os
-import sys
-import threading
+import signal
+from typing import Any, NoReturn
 
 from replayring import _core
 
-_prepared_process = 0
 
+@functools.cache
+def _wrap_once() -> None:
+    exit_now, set_handler = os._exit, signal.signal
 
-def _after_other_threads() -> None:
-    this = threading.current_thread()
-    while others := [
-        each for each in threading.enumerate() if each is not this and each.is_alive() and not each.daemon
-    ]:
-        others[0].join()
-    _core.run_end_tasks()
-
-
-def _finish_worker() -> None:
-    # Before Python 3.13, finalizers run while the worker's threads may still be using the server.
-    if threading.main_thread().is_alive():
-        threading.Thread(target=_after_other_threads, name="replayring-exit", daemon=False).start()
-    else:
+    @functools.wraps(exit_now)
+    def save_and_exit(status: int) -> NoReturn:
         _core.run_end_tasks()
+        exit_now(status)
+
+    @functools.wraps(set_handler)
+    def set_handler_and_keep_saving(signalnum: Any, handler: Any) -> Any:
+        previous = set_handler(signalnum, handler)
+        _core.catch_default_signals()
+        return previous
+
+    os._exit = save_and_exit
+    signal.signal = set_handler_and_keep_saving
 
 
-def prepare_for_exit() -> None:
-    """Call it before making anything that has work to do at the end of the process."""
-    global _prepared_process
-    if _prepared_process == os.getpid() or "multiprocessing" not in sys.modules:
-        return
-    import multiprocessing.util
-
-    if multiprocessing.parent_process() is not None:
-        _prepared_process = os.getpid()
-        multiprocessing.util.Finalize(None, _finish_worker, exitpriority=-1000)  # After all others.
+def prepare_to_save() -> None:
+    """Call it before starting a server that has a `checkpoint_dir`."""
+    _wrap_once()
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if callable(signal.getsignal(number)):  # However this handler ends the process, there will be a save.
+            _core.leave_handler_alone(number)

@@ -17,7 +17,7 @@ from replayring._arguments import (
 )
 from replayring._client import Client
 from replayring._errors import InvalidArgument
-from replayring._exit import prepare_for_exit
+from replayring._exit import prepare_to_save
 from replayring._table import Table, to_core
 
 
@@ -111,7 +111,8 @@ class Server:
         )
         if tokens is not None:
             _add_tokens(options, tokens)
-        prepare_for_exit()
+        if checkpoint_dir is not None:
+            prepare_to_save()
         self._server = _core.start_server([to_core(table) for table in tables], options)
 
     @property

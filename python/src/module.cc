@@ -1,4 +1,5 @@
 // replayring._core: the C++ API with positional arguments. The package around it adds names, defaults and docs.
+#include "core/ending_signals.h"
 #include "core/process_end.h"
 #include "proto/grpc_runtime.h"
 #include "python/src/bindings.h"
@@ -107,6 +108,8 @@ NB_MODULE(_core, module) {
   // This comes after the program's own exit handlers, and before CUDA and the other libraries shut down.
   Py_AtExit(RunEndTasks);
   module.def("run_end_tasks", [] { WithoutGil(RunEndTasks); });
+  module.def("catch_default_signals", CatchDefaultSignals);
+  module.def("leave_handler_alone", LeaveHandlerAlone);
   BindMemory(module);
   BindGpuMemory(module);
   nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*payload*/) {

@@ -1,12 +1,11 @@
 """SamplesPerInsert holds back whichever side is ahead."""
 
-import concurrent.futures
 import contextlib
 
 import pytest
 
 import replayring as rr
-from tables import new_writer, rows, write
+from tables import new_writer, rows, table, write
 from waiting import blocked, in_background, wait_until
 
 
@@ -134,26 +133,41 @@ def test_samples_are_not_held_while_a_full_queue_holds_an_append(client):
     assert count_admitted(client.sample, sampler="fifo") == 0
 
 
-def append_until_held(client, writer, most=50_000):
-    """Appends episodes of 10 rows until one is held. Returns its future, and how many steps went in before."""
-    before = client.info("t").appended
-    for _ in range(most // 10):
-        appended = client.info("t").appended
-        future = in_background(write, writer, range(10), finish=True)
-        if concurrent.futures.wait([future], timeout=0.5).not_done:
-            return future, appended - before
-        future.result()
-    raise AssertionError("the limiter holds nothing back")
-
-
 def test_the_limiter_holds_again_after_an_abandoned_request_which_leaves_no_debt(client):
     writer = limited_writer(client, 1, 100)
     with pytest.raises(rr.Timeout):
         client.sample("t", batch_size=1, length=50, timeout=0)
-    held, appended = append_until_held(client, writer, most=1_000_000)
-    assert appended > 110
-    client.sample("t", batch_size=10)
-    held.result(timeout=10)
+
+    def is_held():
+        try:
+            writer.flush(timeout=0)
+            writer.extend({"x": [range(10)]}, is_last=[[False] * 9 + [True]], timeout=0)
+        except rr.Timeout as error:
+            return "the limiter holds appends until 10 more" in str(error)
+        return False
+
+    wait_until(is_held, timeout=10)
+    client.sample("t", batch_size=20)
+    write(writer, [0])
+
+
+@pytest.mark.parametrize("bursts", [False, True])
+def test_a_request_for_too_much_of_a_queue_does_not_lift_the_limiter_for_its_learner(start, connect, bursts):
+    samplers = {"q": rr.Queue(length=1, period=1, on_full="drop")}
+    server = start(
+        table(capacity=10_000, samplers=samplers, limiter=rr.SamplesPerInsert(1, unit="slices", tolerance=100))
+    )
+    learner, greedy = (connect(server, "local") for _ in range(2))
+    writer = learner.writer("t", envs=1)
+    write(writer, range(200))
+    learner.sample("t", batch_size=1, sampler="q")
+    held_for = 1.5 if bursts else 0.2  # The longer one is beyond what a learner without known pauses is given.
+    for _ in range(2):
+        with pytest.raises(rr.Timeout):
+            writer.append({"x": [0]}, timeout=held_for)
+        for _ in range(30 if bursts else 1):
+            learner.sample("t", batch_size=1, sampler="q")
+        in_background(greedy.sample, "t", batch_size=5000, sampler="q")
 
 
 @pytest.mark.parametrize("who", ["another client", "the same client"])

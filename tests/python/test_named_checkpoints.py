@@ -11,7 +11,6 @@ from checkpoints import files, name, probabilities, running
 from processes import run
 from shards import fill, join
 from tables import new_writer, stored, table, write
-from waiting import wait_until
 
 TRAINING = """
     import sys
@@ -121,11 +120,18 @@ def test_restore_never_changes_its_file_and_deletes_no_newer_one(folder, restore
     assert {path: path.read_bytes() for path in before} == before
 
 
-def test_a_crash_after_a_restore_does_not_lead_back_to_the_abandoned_run(folder, serve):
-    server = serve("--checkpoint-dir", folder, "--restore", "early")
-    wait_until((folder / name(4)).exists)
-    server.kill()
-    assert steps_from(folder) == 1
+@pytest.mark.parametrize(("restore", "steps"), [("early", 1), (name(2), 2), ("{copy}", 1)])
+def test_a_crash_after_a_restore_does_not_lead_back_to_the_abandoned_run(folder, serve, restore, steps):
+    copy = shutil.copy(folder / "early.rr", folder.parent)
+    serve("--checkpoint-dir", folder, "--restore", restore.format(copy=copy)).kill()
+    assert steps_from(folder) == steps
+
+
+def test_a_checkpoint_that_was_copied_into_a_folder_counts_as_its_oldest(folder, tmp_path):
+    (tmp_path / "new").mkdir()
+    for each in (tmp_path / "new", folder):
+        shutil.copy(folder / "early.rr", each / "copy.rr")
+    assert (steps_from(tmp_path / "new"), steps_from(folder)) == (1, 3)
 
 
 def test_the_command_and_the_config_file_take_names(folder, serve, connect, tmp_path):

@@ -80,17 +80,18 @@ def test_steps_that_a_writer_of_the_same_process_has_buffered_are_saved(script, 
     assert saved_steps(tmp_path) == STEPS
 
 
+@pytest.mark.parametrize("when", ["before", "after"])
 @pytest.mark.parametrize(
-    ("when", "ending", "status"),
+    ("name", "ending", "status"),
     [
-        ("before", "sys.exit(3)", 3),
-        ("after", "sys.exit(3)", 3),
-        ("before", "os._exit(3)", 3),
-        ("before", "signal.signal(number, signal.SIG_DFL); signal.raise_signal(number)", -signal.SIGTERM),
+        ("SIGTERM", "sys.exit(3)", 3),
+        ("SIGTERM", "os._exit(3)", 3),
+        ("SIGTERM", "signal.signal(number, signal.SIG_DFL); signal.raise_signal(number); sys.exit()", -signal.SIGTERM),
+        ("SIGUSR1", "signal.signal(number, signal.SIG_DFL); os.kill(os.getpid(), number)", -signal.SIGUSR1),
     ],
 )
-def test_a_handler_of_the_programs_own_still_runs(script, tmp_path, when, ending, status):
-    steps = ["signal.signal(signal.SIGTERM, handle)", "start()"]
+def test_a_handler_of_the_programs_own_still_runs(script, tmp_path, when, name, ending, status):
+    steps = [f"signal.signal(signal.{name}, handle)", "start()"]
     process = script(f"""
         def handle(number, frame):
             print("handled", client.info("t").steps)
@@ -99,8 +100,18 @@ def test_a_handler_of_the_programs_own_still_runs(script, tmp_path, when, ending
         linger()
     """)
     process.read_line()
-    process.send_signal(signal.SIGTERM)
+    process.send_signal(signal.Signals[name])
     assert (process.read_line(), process.wait()) == ("handled 1000", status)
+    assert saved_steps(tmp_path) == STEPS
+
+
+def test_a_handler_in_c_that_ends_the_process_at_once_runs_after_a_save(script, tmp_path):
+    process = script(
+        "import ctypes; libc = ctypes.CDLL(None); libc.signal(signal.SIGTERM, libc._exit); start(); linger()"
+    )
+    process.read_line()
+    process.send_signal(signal.SIGTERM)
+    assert process.wait() == signal.SIGTERM  # The handler's argument, as an exit status.
     assert saved_steps(tmp_path) == STEPS
 
 
@@ -123,8 +134,8 @@ def test_a_signal_that_the_program_ignores_or_survives_leaves_the_server_running
     assert saved_steps(tmp_path) == [*STEPS, 1000]
 
 
-def test_it_saves_after_a_library_has_borrowed_the_signal(script, tmp_path):
-    process = script("start(); signal.signal(signal.SIGTERM, signal.signal(signal.SIGTERM, print)); linger()")
+def test_it_saves_after_a_c_library_has_given_the_signal_its_default_action(script, tmp_path):
+    process = script("import ctypes; start(); ctypes.CDLL(None).signal(signal.SIGTERM, None); linger()")
     process.read_line()
     wait_until(lambda: catches(process, signal.SIGTERM), timeout=10)
     process.send_signal(signal.SIGTERM)
@@ -145,12 +156,30 @@ def test_a_forked_child_dies_of_a_signal_without_touching_the_server(script, tmp
 
 @pytest.mark.parametrize(
     ("ending", "status"),
-    [("pass", 0), ("sys.exit(3)", 3), ("1 / 0", 1), ("import ctypes; ctypes.CDLL(None).exit(3)", 3)],
+    [
+        ("pass", 0),
+        ("sys.exit(3)", 3),
+        ("1 / 0", 1),
+        ("os._exit(3)", 3),
+        ("import ctypes; ctypes.CDLL(None).exit(3)", 3),
+    ],
 )
 def test_the_end_of_a_script_saves_although_a_daemon_thread_holds_the_server(script, tmp_path, ending, status):
     process = script(f"start(); threading.Thread(target=linger, daemon=True).start(); {ending}")
     assert process.wait() == status, process.stderr
     assert saved_steps(tmp_path) == STEPS
+
+
+def test_steps_that_a_limiter_still_holds_are_reported(script):
+    process = script("""
+        server = rr.Server([table(limiter=rr.SamplesPerInsert(1, unit="slices", tolerance=0))], checkpoint_dir=sys.argv[1])
+        writer = rr.connect(server.address).writer("t", envs=1)
+        for x in range(5):
+            writer.append({"x": [x]})
+        os._exit(0)
+    """)
+    process.finish()
+    assert "ends with 4 steps" in process.stderr
 
 
 def test_the_programs_exit_handlers_can_still_use_the_server(script, tmp_path):

@@ -131,6 +131,21 @@ def test_a_poll_of_shards_is_not_held_and_an_empty_shard_does_not_lift_its_limit
         short.close(timeout=0.3)
 
 
+def test_a_learners_own_request_for_too_long_a_slice_does_not_lift_the_limiter(start, cleanup):
+    client = join(cleanup, [start(table(capacity=1_000_000, **LIMITER)) for _ in range(2)])
+    with Actors(client, [0, 1]) as actors:
+
+        def learn(rounds):
+            for _ in range(rounds):
+                actors.draw(client, 1)
+                with pytest.raises(rr.Timeout):
+                    client.sample("t", batch_size=1, length=1_000_000, timeout=0.05)
+            return client.info("t")
+
+        before, after = learn(2), learn(20)
+    assert after.appended - before.appended < 2 * (after.sampled - before.sampled)
+
+
 @pytest.mark.parametrize(
     "pacing",
     [QUEUE, LIMITER, QUEUE | {"limiter": rr.SamplesPerInsert(3, unit="slices", tolerance=16)}],

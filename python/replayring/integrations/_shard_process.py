@@ -61,11 +61,7 @@ class ShardProcess:
 
 def _serve(connection: Connection) -> None:
     tables, options = connection.recv()
-    with Server(tables, **options) as server, contextlib.suppress(EOFError, ConnectionError):
-        if options.get("restore") is not None and options.get("checkpoint_dir") is not None:
-            # A restart takes the folder's newest checkpoint, so that has to be what was just restored.
-            with server.client() as client:
-                client.checkpoint()
+    with Server(tables, **options), contextlib.suppress(EOFError, ConnectionError):
         connection.send(os.getpid())
         connection.recv()  # Nothing more is sent, so this waits for the other end to close.
 
