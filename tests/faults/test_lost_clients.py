@@ -84,10 +84,11 @@ def test_the_others_carry_on_and_all_comes_back(start, spawn, remote_transport, 
             survivor.await_lap()
             wait_until(lambda: client.info("t").writers == 1)
             lease_waits.append(time.monotonic() - struck)
-            client.writer("t", envs=[VICTIM_ENV]).close()
+            with client.writer("t", envs=[VICTIM_ENV]):
+                if fate == "frozen":
+                    actor.resume()
+                    assert "expired" in actor.read_line()
             if fate == "frozen":
-                actor.resume()
-                assert "expired" in actor.read_line()
                 learner.resume()
                 learner.write_line()
                 learner.finish()
@@ -107,7 +108,7 @@ def test_the_others_carry_on_and_all_comes_back(start, spawn, remote_transport, 
 
 def test_the_server_hangs_up_on_clients_that_stay_frozen(start, spawn, full, figure):
     if not full:
-        pytest.skip("it takes half a minute; see ./run faults")
+        pytest.skip("it takes up to a minute; see ./run faults")
     server, _, survivor = start("grpc")
     before = handles(server)
     with repeating(survivor.call, pause=0.01):

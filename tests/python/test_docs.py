@@ -15,10 +15,9 @@ from waiting import PATIENCE
 
 PAGES = [str(path.relative_to(ROOT)) for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]]
 PYTHON_PAGES = {page: {} for page in ("README.md", "docs/python.md", "docs/algorithms.md", "docs/scaling.md")}
-PYTHON_PAGES["docs/checkpoints.md"] = {}
 PYTHON_PAGES["docs/gpu.md"] = {"cuda:0": "cpu"}
 RUN_HERE = {
-    *((page, "python") for page in [*PYTHON_PAGES, "docs/access.md"]),
+    *((page, "python") for page in [*PYTHON_PAGES, "docs/access.md", "docs/checkpoints.md"]),
     *((f"docs/{page}.md", "sh") for page in ("access", "checkpoints", "grpc", "monitoring")),
     ("docs/configuration.md", "yaml"),
 }
@@ -85,6 +84,12 @@ def test_the_sample_config_serves_its_table(address, shell):
     assert (table.capacity, table.min_steps) == (50_000, 10_000)
     assert table.fields["obs"]["pixels"] == rr.Field("uint8", (84, 84))
     assert shell(*samples("docs/monitoring.md", "sh", {ADDRESS: address})) == "0\n"
+
+
+def test_the_sample_of_resuming_runs_and_keeps_the_newer_checkpoint(python, tmp_path):
+    sample = python(*samples("docs/checkpoints.md", "python", {}), env={"TMPDIR": str(tmp_path)})
+    sample.finish()
+    assert "is kept until you remove it" in sample.stderr
 
 
 def test_the_checkpoint_sample_saves(address, shell, tmp_path):

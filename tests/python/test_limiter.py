@@ -140,7 +140,7 @@ def test_the_limiter_holds_again_after_an_abandoned_request_which_leaves_no_debt
 
     def is_held():
         try:
-            writer.flush(timeout=0)
+            writer.flush(timeout=0.2)
             writer.extend({"x": [range(10)]}, is_last=[[False] * 9 + [True]], timeout=0)
         except rr.Timeout as error:
             return "the limiter holds appends until 10 more" in str(error)

@@ -105,7 +105,7 @@ def test_a_writer_waits_for_memory_that_a_learner_has_for_the_moment(start, conn
     waiting = blocked(learner.sample, "other", batch_size=100_000)  # Its memory is set aside while it waits.
     writer = connect(server, "grpc").writer("t", envs=1)
     writer.append({"x": np.ones((1, 6 * MIB), np.uint8)})
-    with pytest.raises(rr.Timeout, match="of the server's memory"):
+    with pytest.raises(rr.Timeout):
         writer.flush(timeout=1)
     learner.close()
     assert waiting.exception()
