@@ -20,7 +20,6 @@ dependencies:
   - spdlog=1.17
   - cli11=2
   - yaml=0.2
-  - libevent=2.1
   - xxhash=0.8
   - prometheus-cpp=1.3
   - nlohmann_json=3

@@ -30,7 +30,7 @@ FROM ${BASE} AS runtime
 # A new volume takes the owner of the folder that it covers.
 RUN apt-get update \
  && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
-      libevent-extra-2.1-7 libgrpc++1.51 libhwy1 libprometheus-cpp-core1.0 libspdlog1.10 libtbb12 libyaml-0-2 \
+      libgrpc++1.51 libhwy1 libprometheus-cpp-core1.0 libspdlog1.10 libtbb12 libyaml-0-2 \
  && rm -rf /var/lib/apt/lists/* \
  && useradd --uid 10001 --user-group replayring \
  && install --directory --owner replayring --group replayring /var/lib/replayring /run/replayring

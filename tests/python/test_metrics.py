@@ -1,7 +1,9 @@
 """/metrics, as Prometheus's own parser reads it."""
 
 import base64
+import contextlib
 import re
+import socket
 import urllib.error
 import urllib.request
 from pathlib import Path
@@ -179,6 +181,17 @@ def test_a_server_with_tokens_takes_one_as_the_password(start):
         with pytest.raises(urllib.error.HTTPError, match="401") as refusal:
             fetch(address, wrong)
         refusal.value.close()
+
+
+def test_requests_that_are_odd_or_never_finished_do_not_stop_a_scrape(server):
+    odd = [b"", b"\r\n\r\n", b"GET\r\n\r\n", b"GET /x HTTP/1.1\r\nAuthorization: Basic *\r\n\r\n", bytes(20_000)]
+    with contextlib.ExitStack() as stack:
+        for request in [*odd, b"GET /metrics?a=b HTTP/1.1\r\n"]:
+            link = stack.enter_context(socket.create_connection(server.metrics_address.split(":"), timeout=60))
+            link.sendall(request)
+        assert metric(server, "memory_limit_bytes") == 1 << 30
+        link.sendall(b"\r\n")
+        assert link.recv(100).startswith(b"HTTP/1.1 200 OK")
 
 
 def test_bad_addresses_stop_the_start(start, server):
