@@ -17,7 +17,9 @@ namespace replayring {
 namespace {
 
 HttpAnswer AnswerScrape(const Service& service, const FileDescriptor& socket, const HttpRequest& request) {
-  const auto unavailable = [](const absl::Status& why) { return HttpAnswer{"503 Service Unavailable", Message(why) + "\n"}; };
+  const auto unavailable = [](const absl::Status& why) {
+    return HttpAnswer{"503 Service Unavailable", Message(why) + "\n"};
+  };
   if (const absl::Status user = service.own_user_only ? CheckOwnUser(socket.get()) : absl::OkStatus(); !user.ok()) {
     return absl::IsPermissionDenied(user) ? HttpAnswer{"403 Forbidden", Message(user) + "\n"} : unavailable(user);
   }
@@ -27,7 +29,8 @@ HttpAnswer AnswerScrape(const Service& service, const FileDescriptor& socket, co
   }
   const absl::StatusOr<ServerStats> stats = service.database->Stats();
   if (!stats.ok()) return unavailable(stats.status());
-  return {"200 OK", prometheus::TextSerializer().Serialize(ToMetrics(*stats, service.admission->open(), ResidentMemory()))};
+  return {"200 OK",
+          prometheus::TextSerializer().Serialize(ToMetrics(*stats, service.admission->open(), ResidentMemory()))};
 }
 
 // Answers each scrape on a thread of its own.
@@ -47,12 +50,15 @@ class HttpEndpoint final : public MetricsEndpoint {
   absl::Status Serve(int connection) try {
     constexpr size_t kMostScrapes = 16;
     constexpr double kSecondsForEach = 10;
-    scrapes_.remove_if([](const auto& scrape) { return scrape.wait_for(Clock::duration::zero()) == std::future_status::ready; });
+    scrapes_.remove_if(
+        [](const auto& scrape) { return scrape.wait_for(Clock::duration::zero()) == std::future_status::ready; });
     if (scrapes_.size() == kMostScrapes) scrapes_.pop_front();  // This waits for the oldest.
     scrapes_.emplace_back() = std::async(std::launch::async, [this, connection] {
       const FileDescriptor socket(connection);
-      Wait wait(kSecondsForEach, {.cancelled = [this] { return stopping_ ? absl::CancelledError() : absl::OkStatus(); }});
-      AnswerHttpRequest(socket, wait, [&](const HttpRequest& request) { return AnswerScrape(service_, socket, request); });
+      Wait wait(kSecondsForEach,
+                {.cancelled = [this] { return stopping_ ? absl::CancelledError() : absl::OkStatus(); }});
+      AnswerHttpRequest(socket, wait,
+                        [&](const HttpRequest& request) { return AnswerScrape(service_, socket, request); });
     });
     return absl::OkStatus();
   } catch (const std::system_error& error) {
