@@ -172,7 +172,8 @@ def test_the_end_of_a_script_saves_although_a_daemon_thread_holds_the_server(scr
 
 def test_steps_that_a_limiter_still_holds_are_reported(script):
     process = script("""
-        server = rr.Server([table(limiter=rr.SamplesPerInsert(1, unit="slices", tolerance=0))], checkpoint_dir=sys.argv[1])
+        limiter = rr.SamplesPerInsert(1, unit="slices", tolerance=0)
+        server = rr.Server([table(limiter=limiter)], checkpoint_dir=sys.argv[1])
         writer = rr.connect(server.address).writer("t", envs=1)
         for x in range(5):
             writer.append({"x": [x]})
