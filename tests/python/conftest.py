@@ -19,8 +19,10 @@ REMOTE_TRANSPORTS = [transport for transport in TRANSPORTS if transport != "loca
 
 
 def pytest_configure():
-    # A shell starts a background job with SIGINT ignored, and the tests' child processes would inherit that.
+    # A shell starts a background job with signals ignored, and the tests' child processes would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    for number in (signal.SIGHUP, signal.SIGQUIT):
+        signal.signal(number, signal.SIG_DFL)
     for name in list(os.environ):
         if name.startswith("REPLAYRING_") and "TOKEN" in name:  # A developer's own would close every server.
             del os.environ[name]

@@ -28,6 +28,7 @@ TRAINING = """
     random, model = np.random.default_rng(0), 0.0
     for step in range(10**9):
         writer.append({"x": [step, -step]})
+        writer.flush()  # Or the newest steps might all arrive after the last update, with equal priorities.
         batch = client.sample("t", batch_size=4, sampler="per")
         model += batch["x"].mean()
         client.update_priorities("t", batch.ids, random.uniform(1, 3, 4))
