@@ -15,6 +15,7 @@ from waiting import PATIENCE
 
 PAGES = [str(path.relative_to(ROOT)) for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]]
 PYTHON_PAGES = {page: {} for page in ("README.md", "docs/python.md", "docs/algorithms.md", "docs/scaling.md")}
+PYTHON_PAGES["docs/gymnasium.md"] = {}
 PYTHON_PAGES["docs/gpu.md"] = {"cuda:0": "cpu"}
 RUN_HERE = {
     *((page, "python") for page in [*PYTHON_PAGES, "docs/access.md", "docs/checkpoints.md"]),
@@ -26,7 +27,7 @@ RUN_ELSEWHERE = {
     *((page, "sh") for page in ("README.md", "CONTRIBUTING.md", "docs/gpu.md", "docs/reliability.md")),  # Run tests.
     ("docs/install.md", "sh"),  # tests/install
     *((f"docs/{page}.md", "sh") for page in ("deploy", "clusters")),  # tests/deploy
-    *((f"docs/{page}.md", "python") for page in ("integrations", "clusters")),  # tests/integrations
+    *((f"docs/{page}.md", "python") for page in ("integrations", "sb3", "minari", "clusters")),  # tests/integrations
 }
 ADDRESS = "127.0.0.1:7373"
 needs_grpcurl = pytest.mark.skipif(not shutil.which("grpcurl"), reason="needs grpcurl")
