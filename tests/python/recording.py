@@ -1,6 +1,8 @@
 """Small Gymnasium environments, and a table that records one."""
 
 import contextlib
+import itertools
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -39,6 +41,18 @@ class Counter(gym.Env):
         self.closed = True
 
 
+class OneArray(Counter):
+    """Returns the same array from every call."""
+
+    def __init__(self, *arguments, **options):
+        super().__init__(*arguments, **options)
+        self.array = np.zeros(1, np.float32)
+
+    def observe(self):
+        self.array[0] = self.count
+        return self.array
+
+
 class Recording:
     """A table for an environment, and a recorder that fills it."""
 
@@ -49,7 +63,8 @@ class Recording:
         # The ids differ from the rows' positions, so that mixing up the two shows.
         self.writer = client.writer("t", envs=range(count, 0, -1))
         self.ids = self.writer.envs
-        self.env = Recorder(env, wrap_writer(self.writer))
+        self.wrapped_writer = wrap_writer(self.writer)
+        self.env = Recorder(env, self.wrapped_writer)
 
     def steps(self, index=0):
         """Every stored step of one sub-environment, as batches of one row."""
@@ -60,6 +75,14 @@ class Recording:
             while True:
                 steps.append(self.client.read("t", envs=[self.ids[index]], starts=[len(steps)]))
         return steps
+
+    def transitions(self, index=0):
+        """(obs, action, reward, next obs, whether that is terminal) for each stored transition, as plain lists."""
+        return [
+            (*(step[name][0, 0].tolist() for name in ("obs", "action", "reward")), *_arrival(following))
+            for step, following in itertools.pairwise(self.steps(index))
+            if not step.is_last.item()
+        ]
 
     def rows(self, index=0):
         """(obs, action, reward) for each step, and (obs, how the episode ended) for each final one."""
@@ -72,6 +95,26 @@ class Recording:
             else:
                 rows.append((obs, step["action"].item(), step["reward"].item()))
         return rows
+
+
+def _arrival(step):
+    return step["obs"][0, 0].tolist(), step.is_terminal.item()
+
+
+class FlakyWriter:
+    """Raises `error` in place of the writes whose numbers, from 0, are in `failing`."""
+
+    def __init__(self, writer, error, failing):
+        self.envs = writer.envs
+        self.append = partial(self._call, writer.append)
+        self.end_episode = partial(self._call, writer.end_episode)
+        self._error, self._failing, self._calls = error, failing, 0
+
+    def _call(self, method, *arguments, **options):
+        self._calls += 1
+        if self._calls - 1 in self._failing:
+            raise self._error("injected")
+        method(*arguments, **options)
 
 
 def play(env, mode, steps):

@@ -75,8 +75,7 @@ def test_episodes_that_end_at_different_steps_get_their_own_rows(record, kind, c
 def test_the_mode_is_not_taken_from_shared_metadata(record, mode):
     env = SyncVectorEnv([partial(Counter, 1, first=10)], autoreset_mode=mode)
     other = AutoresetMode.SAME_STEP if mode is AutoresetMode.NEXT_STEP else AutoresetMode.NEXT_STEP
-    SyncVectorEnv([Counter], autoreset_mode=other)
-    assert env.metadata["autoreset_mode"] is other
+    env.metadata = {"autoreset_mode": other}  # In Gymnasium 1.2, making another vector of Counters does this.
     recording = record(VectorWrapper(env))
     play(recording.env, mode, 3)
     action = 3 if mode is AutoresetMode.NEXT_STEP else 2

@@ -8,7 +8,7 @@ import pytest
 from gymnasium import spaces
 
 import replayring as rr
-from recording import Counter, Recording
+from recording import Counter, FlakyWriter, Recording
 from replayring.integrations.gymnasium import Recorder, fields_for
 from waiting import PATIENCE
 
@@ -71,22 +71,6 @@ def test_close_reports_a_lost_lease_and_still_closes_the_environment(server, con
     assert recording.env.unwrapped.closed
 
 
-class FlakyWriter:
-    """Raises `error` in place of the writes whose numbers, from 0, are in `failing`."""
-
-    def __init__(self, writer, error, failing):
-        self.envs = writer.envs
-        self.append = partial(self._call, writer.append)
-        self.end_episode = partial(self._call, writer.end_episode)
-        self._error, self._failing, self._calls = error, failing, 0
-
-    def _call(self, method, *arguments, **options):
-        self._calls += 1
-        if self._calls - 1 in self._failing:
-            raise self._error("injected")
-        method(*arguments, **options)
-
-
 @pytest.mark.parametrize("error", [rr.Timeout, rr.Unavailable, rr.DataLoss])
 @pytest.mark.parametrize("failing", [{0}, {1}, {2}, {1, 2, 4}, {4}], ids=str)
 def test_a_write_that_stored_nothing_is_repeated_before_the_next_step(record, error, failing):
@@ -136,9 +120,8 @@ def test_any_other_failed_write_stops_the_recording(record, error):
     with pytest.raises(error):
         env.step(2)
     for call in (partial(env.step, 3), env.reset):
-        with pytest.raises(rr.FailedPrecondition, match="Recorder has stopped") as caught:
+        with pytest.raises(rr.FailedPrecondition, match=f"Recorder has stopped.*{error.__name__}.*injected"):
             call()
-        assert isinstance(caught.value.__cause__, error)
     env.close()
     assert env.unwrapped.steps_taken == 2
     assert recording.rows() == [(0, 1, 100)]

@@ -1,6 +1,5 @@
 """Gymnasium spaces as table fields, and their values as arrays for those fields."""
 
-import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 from replayring._errors import InvalidArgument
 from replayring._gpu import GpuArray
 from replayring._table import Field
+from replayring.integrations._numbers import copy_numbers, to_numpy
 
 Rows: TypeAlias = dict[str, NDArray[Any]]  # Leaf names, such as "obs/pixels", to arrays of shape [E, ...].
 
@@ -23,22 +23,19 @@ class _Leaf:
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
 
-    def copy(self, value: Any, count: int | None) -> NDArray[Any]:
+    def find(self, value: Any) -> Any:
         try:
             for key in self.keys:
                 value = value[key]
         except (LookupError, TypeError):
             raise InvalidArgument(f'"{self.name}" is in the space, but missing from the value') from None
-        array = np.array(value) if type(value) is np.ndarray else _to_numpy(value)
+        return value
+
+    def copy(self, value: Any, count: int | None) -> NDArray[Any]:
+        array = copy_numbers(self.name, self.find(value) if self.keys else value, self.dtype)
         shape = self.shape if count is None else (count, *self.shape)
         if array.shape != shape:
             raise InvalidArgument(f'"{self.name}": expected shape {shape}, from its space, got {array.shape}')
-        # MultiBinary, for one, contains True and 1.0, which a writer would refuse for an integer field.
-        if array.dtype.kind != self.dtype.kind and self.dtype.kind != "f":
-            with np.errstate(invalid="ignore"):
-                original, array = array, array.astype(self.dtype)
-            if not np.array_equal(array, original):
-                raise InvalidArgument(f'"{self.name}": expected {self.dtype} values, from its space, got {original}')
         return array[None] if count is None else array
 
 
@@ -55,8 +52,15 @@ class Layout:
             except InvalidArgument as error:
                 raise InvalidArgument(f'cannot store the space at "{leaf.name}": {error}') from None
 
+    def parts(self, value: Any) -> list[Any]:
+        """Each leaf of `value`, not copied."""
+        return [leaf.find(value) for leaf in self._leaves]
+
     def copy(self, value: Any, count: int | None) -> Rows:
-        """Copies a batch of `count` values, or with None a single value, which becomes a batch of one."""
+        """Copies a batch of `count` values, or with None a single value, which becomes a batch of one.
+
+        Refuses a value that has the wrong shape, or that doesn't fit the space's dtype.
+        """
         return {leaf.name: leaf.copy(value, count) for leaf in self._leaves}
 
 
@@ -79,16 +83,9 @@ def _find_leaves(space: Space[Any], name: str, keys: tuple[str | int, ...]) -> I
         )
 
 
-def _to_numpy(value: Any) -> NDArray[Any]:
-    torch = sys.modules.get("torch")  # Only a program that has imported it can have tensors.
-    if torch is not None and isinstance(value, torch.Tensor):
-        value = (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
-    return np.array(value)
-
-
-def copy_per_env(name: str, value: Any, count: int) -> NDArray[Any]:
-    """A reward or a flag for each environment, as an array of shape [count]."""
-    array = _to_numpy(value)
+def copy_per_env(name: str, value: Any, count: int, dtype: np.dtype[Any] | None = None) -> NDArray[Any]:
+    """A reward or a flag for each environment, as an array of shape [count]. Its values must fit `dtype`, if given."""
+    array = to_numpy(name, value) if dtype is None else copy_numbers(name, value, dtype)
     if array.size != count:
         raise InvalidArgument(f'"{name}": expected one value for each of {count} environments, got shape {array.shape}')
     return array.reshape(count)

@@ -1,12 +1,11 @@
 """Records Gymnasium environments: `fields_for` describes the table, and `Recorder` fills it."""
 
-from collections.abc import Mapping
+import warnings
+import weakref
 from functools import partial
 from typing import Any, SupportsFloat, TypeAlias, overload
 
-import numpy as np
-
-from replayring._errors import InvalidArgument
+from replayring._errors import Error, InvalidArgument
 from replayring._table import Field
 from replayring._tree import nest
 from replayring._writer import Writer
@@ -14,12 +13,17 @@ from replayring.integrations._optional import needs
 
 with needs(__name__, "gymnasium"):
     import gymnasium as gym
-    from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv, VectorWrapper
+    from gymnasium.envs.registration import EnvSpec
+    from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
-    from replayring.integrations._episodes import Episodes, Mask
-    from replayring.integrations._spaces import Layout, Rows, copy_per_env
+    from replayring.integrations._autoreset import Autoreset, single_autoreset, vector_autoreset
+    from replayring.integrations._episodes import REWARD_DTYPE, Episodes
+    from replayring.integrations._final_obs import read_final_obs
+    from replayring.integrations._spaces import Layout, copy_per_env
 
 __all__ = ["Recorder", "fields_for"]
+
+_DROPPED_RECORDER_SECONDS = 5.0
 
 _Env: TypeAlias = gym.Env[Any, Any]
 _VectorEnv: TypeAlias = VectorEnv[Any, Any, Any]
@@ -32,7 +36,7 @@ def fields_for(env: _Env | _VectorEnv) -> dict[str, Any]:
     environment, also for a vector environment.
     """
     obs, action = _layouts(env)
-    return nest([*obs.fields(), *action.fields(), ("reward", Field("float32"))])
+    return nest([*obs.fields(), *action.fields(), ("reward", Field(REWARD_DTYPE))])
 
 
 class Recorder:
@@ -40,7 +44,8 @@ class Recorder:
 
     For a `gymnasium.Env` it is a `gymnasium.Wrapper`, and for a `VectorEnv`, in any autoreset mode, a `VectorWrapper`.
     A row holds an observation, the action taken on it and the reward that followed; the final observation gets a row
-    of its own. A reset or close in mid-episode is a truncation. Closing the recorder leaves the writer open.
+    of its own. A reset or close in mid-episode is a truncation, and so is dropping the recorder, or the end of its
+    process. Closing the recorder leaves the writer open.
 
     If a write meets `Timeout`, `Unavailable` or `DataLoss`, its rows are kept and the step still returns. The next
     `step` or `reset` raises the error before it touches the environment, so it can simply be called again. After
@@ -58,8 +63,14 @@ class Recorder:
 class _SingleRecorder(Recorder, gym.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: _Env, writer: Writer) -> None:
         self._obs, self._action = _layouts(env)
-        self._episodes = Episodes(writer, 1, _single_mode(env))
+        self._autoreset = single_autoreset(env)
+        self._episodes = _start_episodes(self, writer, 1, self._autoreset)
         super().__init__(env)
+
+    @property
+    def spec(self) -> EnvSpec | None:  # type: ignore[override]
+        """That of the environment inside. A spec cannot hold a writer, so what is made from it doesn't record."""
+        return self.env.spec
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         self._episodes.before_reset()
@@ -70,8 +81,10 @@ class _SingleRecorder(Recorder, gym.Wrapper[Any, Any, Any, Any]):
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         taken = self._action.copy(action, None)  # The environment may change it in place.
         self._episodes.before_step()
+        self._autoreset.before_step()
         obs, reward, terminated, truncated, info = self.env.step(action)
-        self._episodes.after_step(taken, self._obs.copy(obs, None), reward, terminated, truncated)
+        seen, outcome = self._obs.copy(obs, None), self._autoreset.after_step()
+        self._episodes.after_step(taken, seen, reward, terminated, truncated, None, outcome)
         return obs, reward, terminated, truncated, info
 
     def close(self) -> None:
@@ -85,12 +98,10 @@ class _VectorRecorder(Recorder, VectorWrapper):
     def __init__(self, env: _VectorEnv, writer: Writer) -> None:
         self._obs, self._action = _layouts(env)
         self._count = env.num_envs
-        mode = _vector_mode(env)
-        self._same_step = mode is AutoresetMode.SAME_STEP
-        # Without shared memory, the workers of Gymnasium 1.2 still autoreset after an explicit reset.
-        resets_twice = isinstance(env.unwrapped, AsyncVectorEnv) and not env.unwrapped.shared_memory
-        self._episodes = Episodes(writer, self._count, mode, reset_cancels_autoreset=not resets_twice)
-        super().__init__(env)  # Last: from here on, dropping this wrapper closes `env`.
+        self._autoreset = vector_autoreset(env)
+        self._same_step = self._autoreset.mode is AutoresetMode.SAME_STEP
+        self._episodes = _start_episodes(self, writer, self._count, self._autoreset)
+        super().__init__(env)
 
     def reset(
         self, *, seed: int | list[int] | None = None, options: dict[str, Any] | None = None
@@ -101,15 +112,17 @@ class _VectorRecorder(Recorder, VectorWrapper):
         self._episodes.before_reset()
         obs: Any
         obs, info = super().reset(seed=seed, options=options)
-        self._episodes.after_reset(self._obs.copy(obs, self._count), mask)
+        self._episodes.after_reset(self._obs.copy(obs, self._count), self._autoreset.after_reset(mask))
         return obs, info
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         taken = self._action.copy(actions, self._count)  # The environment may change them in place.
         self._episodes.before_step()
+        self._autoreset.before_step()
         obs, reward, terminated, truncated, info = self.env.step(actions)
-        final_obs = partial(self._final_obs, info) if self._same_step else None
-        self._episodes.after_step(taken, self._obs.copy(obs, self._count), reward, terminated, truncated, final_obs)
+        seen, outcome = self._obs.copy(obs, self._count), self._autoreset.after_step()
+        final_obs = partial(read_final_obs, self._obs, obs, info) if self._same_step else None
+        self._episodes.after_step(taken, seen, reward, terminated, truncated, final_obs, outcome)
         return obs, reward, terminated, truncated, info
 
     def close(self, **kwargs: Any) -> None:
@@ -118,18 +131,22 @@ class _VectorRecorder(Recorder, VectorWrapper):
         finally:
             super().close(**kwargs)
 
-    def _final_obs(self, info: Any, ended: Mask) -> Rows:
-        try:
-            # DictInfoToList makes a list of the dictionary.
-            finals = [each.get("final_obs") for each in info] if isinstance(info, list) else info["final_obs"]
-        except KeyError:
-            raise InvalidArgument(
-                'the environment declares same-step autoreset, but ended an episode without info["final_obs"]'
-            ) from None
-        if isinstance(finals, Mapping):  # Batched, like the observations.
-            return {name: array[ended] for name, array in self._obs.copy(finals, self._count).items()}
-        rows = [self._obs.copy(finals[i], None) for i in np.flatnonzero(ended).tolist()]
-        return {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
+    def __del__(self) -> None:
+        """Leaves the ending to `_close_dropped`. Gymnasium 1.2 would call `close`, which may wait without a limit."""
+
+
+def _start_episodes(recorder: Recorder, writer: Writer, count: int, autoreset: Autoreset) -> Episodes:
+    episodes = Episodes(writer, count, autoreset.mode, autoreset.observes)
+    # It also runs at exit, and then before the writer's own, because it is the newer one.
+    weakref.finalize(recorder, _close_dropped, episodes)
+    return episodes
+
+
+def _close_dropped(episodes: Episodes) -> None:
+    try:
+        episodes.close(_DROPPED_RECORDER_SECONDS)
+    except Error as error:
+        warnings.warn(f"a replayring Recorder was dropped without being closed: {error}", RuntimeWarning, stacklevel=1)
 
 
 def _layouts(env: _Env | _VectorEnv) -> tuple[Layout, Layout]:
@@ -138,26 +155,3 @@ def _layouts(env: _Env | _VectorEnv) -> tuple[Layout, Layout]:
     if isinstance(env, gym.Env):
         return Layout("obs", env.observation_space), Layout("action", env.action_space)
     raise InvalidArgument(f"expected a gymnasium.Env or a gymnasium.vector.VectorEnv, got {type(env).__name__}")
-
-
-def _single_mode(env: _Env) -> AutoresetMode:
-    while isinstance(env, gym.Wrapper):
-        if isinstance(env, gym.wrappers.Autoreset):
-            return AutoresetMode.NEXT_STEP
-        env = env.env
-    return AutoresetMode.DISABLED
-
-
-def _vector_mode(env: _VectorEnv) -> AutoresetMode:
-    # Vector environments of one class share their metadata, so it holds the mode of whichever was made last, and
-    # wrappers copy that. Hence only a wrapper that declares a change is believed, and then the attribute comes first.
-    key = "autoreset_mode"
-    while isinstance(env, VectorWrapper) and env.metadata.get(key) in (None, env.env.metadata.get(key)):
-        env = env.env
-    mode = getattr(env, key, env.metadata.get(key))
-    try:
-        return AutoresetMode(mode)
-    except ValueError:
-        raise InvalidArgument(
-            f'cannot tell how {env} resets: set its metadata["{key}"] to an AutoresetMode; it is {mode!r}'
-        ) from None
