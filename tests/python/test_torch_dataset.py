@@ -1,5 +1,6 @@
 """The IterableDataset, in this process and in a DataLoader's workers."""
 
+import copy
 import pickle
 from functools import partial
 from itertools import islice
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from torch.utils.data import DataLoader
+from torch.utils.data._utils.pin_memory import pin_memory
 
 import replayring as rr
 from replayring.integrations import _connecting
@@ -26,6 +28,55 @@ for seed in (None, 0, 0, 1):
     loader = DataLoader(dataset, batch_size=None, num_workers=2, multiprocessing_context="fork")
     for sample in islice(loader, 6):
         print(sample["x"].flatten().tolist())
+"""
+
+# Prints two epochs for each of two datasets with one seed. PyTorch's own seed is the same for every epoch of a
+# dataset, and differs between the two.
+EPOCHS = """
+import sys
+from itertools import islice
+import torch
+from torch.utils.data import DataLoader
+from replayring.integrations.torch import ReplayDataset
+
+address, method, persistent, short = sys.argv[1:]
+torch.multiprocessing.set_forkserver_preload(["torch"])
+datasets = [ReplayDataset(address, "t", batch_size=8, seed=0, timeout=60) for _ in range(2)]
+for run, dataset in enumerate(datasets):
+    options = {"num_workers": 2, "multiprocessing_context": method, "persistent_workers": persistent == "True"}
+    loader = DataLoader(dataset, batch_size=None, **options)
+    for length in (int(short), 4):
+        torch.manual_seed(run)
+        for sample in islice(loader, length):
+            assert sample.ids["start"].tolist() == sample["start"].tolist()
+            print(sample["x"].flatten().tolist())
+"""
+
+# Two ranks inherit one dataset, as under torch.multiprocessing. Each prints its rank and two epochs.
+RANKS = """
+import multiprocessing, os, sys
+from itertools import islice
+import torch
+from torch.utils.data import DataLoader
+from replayring.integrations.torch import ReplayDataset
+
+def learn(rank):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.distributed.init_process_group("gloo", init_method=f"file://{sys.argv[2]}", rank=rank, world_size=2)
+    loader = DataLoader(dataset, batch_size=None, num_workers=2, multiprocessing_context="fork")
+    for epoch in range(2):
+        for index, sample in enumerate(islice(loader, 2)):
+            os.write(1, f"{rank} {epoch} {index}: {sample['x'].flatten().tolist()}\\n".encode())
+    torch.distributed.barrier()
+    torch.distributed.destroy_process_group()
+
+dataset = ReplayDataset(sys.argv[1], "t", batch_size=8, seed=0, timeout=60)
+ranks = [multiprocessing.get_context("fork").Process(target=learn, args=[rank]) for rank in range(2)]
+for process in ranks:
+    process.start()
+for process in ranks:
+    process.join()
+    assert process.exitcode == 0
 """
 
 
@@ -71,12 +122,56 @@ def test_workers_draw_different_batches_which_a_seed_repeats(server, client, pyt
     assert len({*unseeded, *first, *other}) == 18
 
 
+def test_each_epoch_is_new_and_a_seed_repeats_them_all(server, client):
+    def epochs():
+        loader = DataLoader(ReplayDataset(server.address, "t", batch_size=8, seed=0), batch_size=None)
+        return [tuple(batch) for _ in range(3) for batch in values(loader)]
+
+    first = epochs()
+    assert len(set(first)) == 9
+    assert epochs() == first
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_each_epoch_is_new_in_workers_too(server, client, python, method, persistent):
+    short = 2 if method == "spawn" else 1  # With 1, the first epoch ends before the second worker's turn.
+    process = python(EPOCHS, server.address, method, persistent, short)
+    first, again = ([process.read_line() for _ in range(short + 4)] for _ in range(2))
+    assert process.finish() == []
+    assert len(set(first)) == short + 4
+    assert again == first
+
+
+def test_each_epoch_of_each_rank_is_new(server, client, python, tmp_path):
+    first, again = (sorted(python(RANKS, server.address, tmp_path / name).finish()) for name in "ab")
+    assert len({line.partition(":")[2] for line in first}) == 8
+    assert first == again
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda dataset: pickle.loads(pickle.dumps(dataset))])
+def test_a_copy_goes_on_from_the_same_epoch_by_itself(server, client, duplicate):
+    dataset = ReplayDataset(server.address, "t", batch_size=8, seed=0)
+    first = values(dataset)
+    other = duplicate(dataset)
+    assert values(other) == values(dataset) != first
+
+
+def test_a_sample_keeps_its_ids_when_it_is_pinned_or_pickled(server, client, monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor.clone())  # The real one needs a GPU.
+    sample = next(iter(ReplayDataset(server.address, "t", transitions=True, batch_size=8, reward="x")))
+    for other in (pin_memory(sample), pickle.loads(pickle.dumps(sample))):
+        assert other["next"]["x"].data_ptr() != sample["next"]["x"].data_ptr()
+        assert other.ids.tobytes() == sample.ids.tobytes()
+        client.update_priorities("t", other.ids, np.ones(8))
+
+
 def test_each_rank_has_its_own_sequence_even_once_pickled(server, client, monkeypatch):
     dataset = ReplayDataset(server.address, "t", batch_size=8, seed=0)
     with monkeypatch.context() as patch:
         patch.setattr(torch.distributed, "is_initialized", lambda: True)
         patch.setattr(torch.distributed, "get_rank", lambda: 1)
-        second, sent = values(dataset), pickle.dumps(dataset)
+        sent, second = pickle.dumps(dataset), values(dataset)
     assert values(pickle.loads(sent)) == second != values(dataset)
 
 

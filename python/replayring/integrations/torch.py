@@ -11,6 +11,7 @@ from replayring._batch import Batch, Transitions
 from replayring._client import Client
 from replayring._errors import InvalidArgument
 from replayring.integrations._connecting import ServerArgument, as_connector
+from replayring.integrations._epoch_counter import EpochCounter
 from replayring.integrations._optional import needs
 
 with needs(__name__, "torch"):
@@ -43,7 +44,7 @@ class ReplayDataset(IterableDataset[Sample]):
         table: The table's name.
         transitions: Whether to use `Client.stream_transitions`, rather than `Client.stream`.
         beta: For the importance weights.
-        seed: Gives each worker of each `torch.distributed` rank its own sequence, which each iteration starts again.
+        seed: Gives each epoch, in each worker of each `torch.distributed` rank, its own repeatable sequence.
         options: Further arguments of that call, such as `batch_size`.
     """
 
@@ -62,6 +63,7 @@ class ReplayDataset(IterableDataset[Sample]):
         self._stream: Any = Client.stream_transitions if as_bool("transitions", transitions) else Client.stream
         self._beta = as_float("beta", beta)
         self._seed = as_seed(seed)
+        self._epochs = None if seed is None else EpochCounter()
         self._options = options
         try:
             inspect.signature(self._stream).bind(None, table, **options)
@@ -72,8 +74,12 @@ class ReplayDataset(IterableDataset[Sample]):
         return self.__dict__ | {"_rank": self._find_rank()}  # A spawned worker has no process group to ask.
 
     def __iter__(self) -> Iterator[Sample]:
+        # This is not a generator, so an epoch also counts in a worker that is stopped before it draws a batch.
+        return self._samples(self._next_seed())
+
+    def _samples(self, seed: int | None) -> Iterator[Sample]:
         with self._connect() as client:
-            for batch in self._stream(client, self._table, seed=self._own_seed(), **self._options):
+            for batch in self._stream(client, self._table, seed=seed, **self._options):
                 yield _as_sample(batch.torch(), self._beta)
 
     def _find_rank(self) -> int:
@@ -81,11 +87,12 @@ class ReplayDataset(IterableDataset[Sample]):
             return torch.distributed.get_rank()
         return getattr(self, "_rank", 0)
 
-    def _own_seed(self) -> int | None:
-        if self._seed is None:
+    def _next_seed(self) -> int | None:
+        if self._epochs is None:
             return None
         worker = get_worker_info()
-        key = (self._find_rank(), 0 if worker is None else worker.id)
+        place = (self._find_rank(), 0 if worker is None else worker.id)
+        key = (*place, self._epochs.next(str(place)))
         return int(np.random.SeedSequence(self._seed, spawn_key=key).generate_state(1, np.uint64)[0])
 
 
