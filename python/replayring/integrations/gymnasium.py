@@ -110,8 +110,8 @@ class _VectorRecorder(Recorder, VectorWrapper):
         if options is not None and "reset_mask" in options:  # The environment removes it.
             mask = copy_per_env("reset_mask", options["reset_mask"], self._count).astype(bool)
         self._episodes.before_reset()
-        obs: Any
-        obs, info = super().reset(seed=seed, options=options)
+        env: Any = self.env  # Gymnasium's annotations disagree on whether the seed may be a list.
+        obs, info = env.reset(seed=seed, options=options)
         self._episodes.after_reset(self._obs.copy(obs, self._count), self._autoreset.after_reset(mask))
         return obs, info
 
