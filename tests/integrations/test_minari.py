@@ -5,8 +5,10 @@ from dataclasses import replace
 import gymnasium as gym
 import minari
 import numpy as np
+import pyarrow as pa
+import pyarrow.dataset
 import pytest
-from gymnasium import spaces
+from gymnasium import spaces, wrappers
 from minari.data_collector import EpisodeBuffer
 
 import replayring as rr
@@ -109,7 +111,7 @@ def test_a_collected_dataset_round_trips(server, connect, transport, capsys):
     assert copy.storage.metadata == dataset.storage.metadata | {"dataset_id": "copies/copy-v0", "jpeg_encoding": False}
     assert list(copy.storage.get_episode_metadata(range(8))) == list(dataset.storage.get_episode_metadata(range(8)))
     bars = capsys.readouterr().err
-    assert "source-v0: 100%" in bars
+    assert "loading source-v0: 100%" in bars
     assert "copy-v0: 100%" in bars
 
 
@@ -263,6 +265,223 @@ def test_bad_saves_are_refused_and_harm_no_dataset(client, folder):
     with pytest.raises(rr.InvalidArgument, match="already exists"):
         save(client, "t", "source-v0", like=dataset)
     assert observations(minari.load_dataset("source-v0")) == [[0, 1, 2]]
+
+
+def prepare(client, dataset, **changes):
+    """Creates the table that suits the dataset, but for the fields in `changes`."""
+    table = table_for(dataset, "t")
+    client.create_table(rr.Table("t", {**table.fields, **changes}, num_envs=1, capacity=table.capacity))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value", "message"),
+    [
+        ("float16", 70000.0, "70000.0, which does not fit float16"),
+        ("float16", -70000, "-70000, which does not fit float16"),
+        ("float32", 1e39, "does not fit float32"),
+        ("bfloat16", np.float32(3.4e38), "does not fit bfloat16"),
+        ("uint8", -1, "-1, which does not fit uint8"),
+        ("int64", np.uint64(2**63), "does not fit int64"),
+        ("int64", 0.5, "not converted to int64"),
+        ("bool", 1, "not converted to bool"),
+        ("float64", [0.0, 0.0], r"has the shape \(2,\)"),
+    ],
+)
+def test_a_value_that_does_not_fit_stops_a_load_before_it_writes(client, dtype, value, message):
+    good = np.zeros(3, "float32" if dtype == "bfloat16" else dtype)
+    dataset = dataset_of(episode(2, infos={"x": good}), episode(2, infos={"x": np.array([value] * 3)}))
+    prepare(client, dataset, info={"x": rr.Field(dtype)})
+    with pytest.raises(rr.InvalidArgument, match=f'episode 1 .*"info/x" .*{message}'):
+        load(client, "t", dataset, allow_rounding=True)
+    assert client.info("t").appended == 0
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_values_that_a_narrow_float_holds_exactly_need_no_permission(client, dtype):
+    values = [np.inf, -np.inf, np.nan, -1.5]
+    dataset = dataset_of(episode(3, infos={"x": np.array(values)}))
+    prepare(client, dataset, info={"x": rr.Field(dtype)})
+    load(client, "t", dataset)
+    np.testing.assert_array_equal(client.read("t", envs=[0], starts=[0], length=4).torch()["info/x"][0].float(), values)
+    with pytest.raises(rr.InvalidArgument, match="would be rounded"):
+        load(client, "t", dataset_of(episode(3, infos={"x": np.full(4, 1 + 2**-12)}), name="fine-v0"))
+
+
+class TestDroppedParts:
+    SPACE = spaces.Dict(
+        mission=spaces.Text(9), pair=spaces.Tuple([spaces.Discrete(3), LINE]), extra=spaces.Dict(x=LINE), image=LINE
+    )
+
+    @pytest.fixture
+    def source(self):
+        line = np.arange(3, dtype=np.float32)[:, None]
+        obs = {"mission": ["go"] * 3, "pair": (np.arange(3), line + 10), "extra": {"x": line}, "image": line + 20}
+        return dataset_of(episode(2, observations=obs), observation_space=self.SPACE, description="Missions.")
+
+    def load_and_save(self, client, source, drop, like=None):
+        client.create_table(table_for(source, "t", drop=drop))
+        load(client, "t", source, drop=drop)
+        save(client, "t", "copy-v0", like=like or source)
+        return minari.load_dataset("copy-v0")
+
+    def test_a_save_has_what_was_loaded(self, client, source):
+        copy = self.load_and_save(client, source, ["obs/mission"])
+        (expected,) = contents(source)
+        del expected["observations"]["mission"]
+        assert_identical(contents(copy), [expected])
+        assert copy.observation_space == spaces.Dict({key: self.SPACE[key] for key in ("pair", "extra", "image")})
+        assert copy.storage.metadata["description"] == "Missions."
+
+    def test_a_tuple_closes_up_and_an_empty_group_goes(self, client, source):
+        env = Line()
+        env.observation_space = self.SPACE
+        copy = self.load_and_save(client, source, ["obs/mission", "obs/pair/0", "obs/extra/x"], like=env)
+        assert copy.observation_space == spaces.Dict(image=LINE, pair=spaces.Tuple([LINE]))
+        obs = source[0].observations
+        assert_identical(copy[0].observations, {"image": obs["image"], "pair": obs["pair"][1:]})
+
+    @pytest.mark.parametrize("name", ["obs", "action", "reward"])
+    def test_a_save_needs_what_every_episode_has(self, client, source, name):
+        with pytest.raises(rr.InvalidArgument, match=f"expected the shapes.*{name}"):
+            self.load_and_save(client, source, ["obs/mission", name])
+
+
+class TestLikeARecorder:
+    @pytest.mark.parametrize(
+        ("inner", "outer", "names", "limit"),
+        [
+            ([], [], [], 500),
+            ([wrappers.FlattenObservation], [wrappers.RecordEpisodeStatistics], ["Flatten", "RecordEpisode"], 500),
+            ([], [lambda env: wrappers.TimeLimit(env, 4)], [], 4),
+            ([minari.DataCollector], [], [], 500),
+            ([], [wrappers.NormalizeReward, wrappers.RecordEpisodeStatistics], [], 500),
+            ([], [lambda env: wrappers.FrameStackObservation(env, 3)], [], 500),
+        ],
+    )
+    def test_the_recovered_environment_gives_the_saved_steps(self, client, inner, outer, names, limit):
+        env = gym.make("CartPole-v1")
+        for wrapper in inner:
+            env = wrapper(env)
+        with new_writer(client, fields_for(env)) as writer:
+            env = Recorder(env, writer)
+            for wrapper in outer:
+                env = wrapper(env)
+            self.play(env)
+            env.close()
+        save(client, "t", "saved-v0", like=env, eval_env=env)
+        saved = minari.load_dataset("saved-v0")
+        recovered = saved.recover_environment()
+        kept = [wrapper.name for wrapper in recovered.spec.additional_wrappers]
+        assert all(name.startswith(start) for name, start in zip(kept, names, strict=True))
+        assert (recovered.spec.max_episode_steps, recovered.observation_space) == (limit, saved.observation_space)
+        steps = self.play(recovered)
+        np.testing.assert_array_equal([step[0] for step in steps], saved[0].observations[1:])
+        np.testing.assert_array_equal([step[1] for step in steps], saved[0].rewards)
+        assert saved.recover_environment(eval_env=True).observation_space == env.observation_space
+
+    def play(self, env):
+        env.reset(seed=0)
+        steps = [env.step(0)]
+        while not any(steps[-1][2:4]):
+            steps.append(env.step(0))
+        return steps
+
+
+@pytest.mark.parametrize("data_format", ["arrow", "parquet"])
+class TestArrow:
+    def rewrite(self, dataset, index, change):
+        """Replaces an episode's file by one with the pieces that `change` makes of its own."""
+        storage = dataset.storage
+        (path,) = (storage.data_path / str(index)).glob("part-*")
+        table = pa.dataset.dataset(path, format=storage.FORMAT).to_table()
+        pieces = change(table.combine_chunks().to_batches(max_chunksize=2**15))
+        path.unlink()
+        pa.dataset.write_dataset(
+            pieces, path.parent, format=storage.FORMAT, use_threads=False, existing_data_behavior="overwrite_or_ignore"
+        )
+
+    @pytest.mark.parametrize("swapped", [False, True])
+    def test_long_episodes_load_whole(self, client, data_format, swapped):
+        episodes = [episode(40_000, terminated=True, seed=1), episode(3, first=-9), episode(40_000, first=50_000)]
+        dataset = dataset_of(*episodes, data_format=data_format)
+        if swapped:  # As Minari's threads may leave them.
+            self.rewrite(dataset, 0, lambda pieces: pieces[::-1])
+        prepare(client, dataset)
+        load(client, "t", dataset)
+        assert client.info("t").steps == 80_006
+        copy = save(client, "t", "copy-v0", like=dataset)
+        assert_identical(contents(copy), contents(dataset_of(*episodes, name="hdf5-v0")))
+        with pytest.raises(rr.InvalidArgument, match=r'40000 steps, but Minari cannot read.*"hdf5"'):
+            save(client, "t", "cut-v0", like=dataset, data_format=data_format)
+
+    def test_the_longest_episodes_that_are_allowed_come_back_whole(self, client, data_format):
+        dataset = dataset_of(episode(2**15 - 1), episode(2**16 - 2), data_format=data_format)
+        prepare(client, dataset)
+        load(client, "t", dataset)
+        assert client.info("t").steps == 3 * 2**15 - 1
+        client.clear("t")
+        load(client, "t", minari.MinariDataset(dataset.storage, np.array([0])))
+        assert len(save(client, "t", "copy-v0", like=dataset, data_format=data_format)[0]) == 2**15 - 1
+
+    @pytest.mark.parametrize("length", [2**16 - 1, 100_000])
+    def test_pieces_in_an_unknown_order_are_refused(self, client, data_format, length):
+        dataset = dataset_of(episode(2), episode(length), data_format=data_format)
+        prepare(client, dataset)
+        with pytest.raises(rr.InvalidArgument, match=f'episode 1 .* {length + 1} rows in . pieces.*order.*"hdf5"'):
+            load(client, "t", dataset)
+        assert client.info("t").appended == 0
+
+    def test_missing_steps_are_noticed_before_anything_is_written(self, client, data_format):
+        dataset = dataset_of(episode(2), episode(9), data_format=data_format)
+        self.rewrite(dataset, 1, lambda pieces: [pieces[0][:5]])
+        prepare(client, dataset)
+        with pytest.raises(rr.InvalidArgument, match="counts 11 steps, but its files hold 6; episode 1 has 4 of its 9"):
+            load(client, "t", dataset)
+        assert client.info("t").appended == 0
+
+    @pytest.mark.parametrize("jpeg_encoding", [False, True])
+    def test_every_kind_of_value_loads_as_from_hdf5(self, client, data_format, jpeg_encoding):
+        random = np.random.default_rng(0)
+        image, cells = spaces.Box(0, 255, (32, 32, 3), np.uint8), spaces.MultiDiscrete([[3, 3], [3, 3]])
+        space = spaces.Dict(image=image, pair=spaces.Tuple([cells, spaces.Discrete(9)]), mission=spaces.Text(9))
+        obs = {
+            "image": random.integers(256, size=(4, 32, 32, 3), dtype=np.uint8),
+            "pair": (random.integers(3, size=(4, 2, 2)), np.arange(4)),
+            "mission": ["go"] * 4,
+        }
+        body = {"speed": random.normal(size=(4, 2, 3)), "mass": np.arange(4, dtype=np.float16)}
+        infos = {"won": random.random(4) < 0.5, "body": body, "level": [5, 6, 7, 8]}
+        rich = episode(3, observations=obs, actions=np.ones((3, 1), np.float32), infos=infos, seed=2**64 - 1)
+        options = {"observation_space": space, "action_space": LINE, "jpeg_encoding": jpeg_encoding}
+        copies = []
+        for name in (data_format, "hdf5"):
+            dataset = dataset_of(rich, name=f"{name}-v0", data_format=name, **options)
+            with pytest.raises(rr.InvalidArgument, match=r'drop=\["obs/mission"\]'):
+                table_for(dataset, name)
+            client.create_table(table_for(dataset, name, drop=["obs/mission"]))
+            load(client, name, dataset, drop=["obs/mission"])
+            copies.append(contents(save(client, name, f"{name}-v1", like=dataset)))
+        assert_identical(*copies)
+
+    def test_an_info_of_lists_loads_as_an_array(self, client, data_format):
+        goals = [[1, 2], [3, 4], [5, 6]]
+        dataset = dataset_of(episode(2, infos={"goal": goals}), data_format=data_format)
+        prepare(client, dataset)
+        load(client, "t", dataset)
+        assert client.read("t", envs=[0], starts=[0], length=3)["info/goal"].tolist() == [goals]
+
+    @pytest.mark.parametrize("levels", [[None, 1, 2], [[0], [1, 2], [3, 4, 5]]])
+    def test_an_info_with_gaps_is_refused(self, data_format, levels):
+        dataset = dataset_of(episode(2, infos={"level": levels}), data_format=data_format)
+        with pytest.raises(rr.InvalidArgument, match=r'drop=\["info/level"\]'):
+            table_for(dataset, "t")
+
+    def test_minari_reads_the_infos_that_were_saved(self, client, data_format):
+        dataset = dataset_of(episode(2, infos={"won": np.array([False, False, True]), "goal": np.ones((3, 2))}))
+        prepare(client, dataset)
+        load(client, "t", dataset)
+        copy = save(client, "t", "copy-v0", like=dataset, data_format=data_format)
+        assert_identical(contents(copy), contents(dataset))
 
 
 class TestOnShards:

@@ -73,9 +73,10 @@ def _leaves(tree: Mapping[str, Any]) -> list[tuple[str, Any]]:
 
 
 def _as_in(space: Space[Any], value: Any, rows: slice) -> dict[str, Any] | tuple[Any, ...] | NDArray[Any]:
+    """The value in the structure of the space, of which it may lack some parts."""
     if isinstance(space, spaces.Dict):
-        return {key: _as_in(part, value[key], rows) for key, part in space.spaces.items()}
+        return {key: _as_in(part, value[key], rows) for key, part in space.spaces.items() if key in value}
     if isinstance(space, spaces.Tuple):
-        return tuple(_as_in(part, value[str(index)], rows) for index, part in enumerate(space.spaces))
+        return tuple(_as_in(part, value[str(i)], rows) for i, part in enumerate(space.spaces) if str(i) in value)
     array: NDArray[Any] = value[rows]
     return array

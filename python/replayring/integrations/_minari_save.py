@@ -1,13 +1,11 @@
 """From a table into a new Minari dataset."""
 
 import shutil
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import gymnasium as gym
-import minari
 import numpy as np
 from minari import EpisodeMetadataCallback, MinariDataset
 from minari.data_collector import EpisodeBuffer
@@ -17,14 +15,14 @@ from tqdm.auto import tqdm
 
 from replayring._client import Client
 from replayring._errors import FailedPrecondition, InvalidArgument
-from replayring._table import Table
-from replayring._tree import flatten
+from replayring._tree import flatten, nest
+from replayring.integrations import _minari_arrow
 from replayring.integrations._extents import check_unchanged, find_extents, whole_info
+from replayring.integrations._minari_like import as_recorded, create_like, stored_spaces
 from replayring.integrations._minari_rows import to_episode
-from replayring.integrations._spaces import Layout, to_host
+from replayring.integrations._spaces import to_host
 
 _SCAN_ROWS = 1 << 16  # Bounds the memory that finding the episodes takes.
-_COUNTED_METADATA = {"total_episodes", "total_steps", "dataset_size"}
 
 
 @dataclass(frozen=True)
@@ -53,6 +51,8 @@ def save(
         table: The table's name.
         dataset_id: Such as "cartpole/random-v0".
         like: A single environment, for its spaces and spec. Or a dataset, for those and its other metadata.
+            Parts of a Dict or Tuple space that the table lacks are left out. So is a `Recorder`, along with the
+            wrappers around it that may change observations, actions or rewards.
         incomplete: For an episode that is still open, has lost its first rows, or has just one. "keep" saves the
             steps whose next observation is stored, and ends an open episode as truncated.
         progress: Whether to show a bar on standard error.
@@ -67,40 +67,33 @@ def save(
     if path.exists():
         raise InvalidArgument(f'the dataset "{dataset_id}" already exists, in {path}; use another name or version')
     info = whole_info(client, table)
-    _check_fields(info.table, like)
+    like = as_recorded(like)
+    options = {"jpeg_encoding": False} | stored_spaces(info.table, like) | options
     found = [span for env, steps in find_extents(client, info).items() for span in _scan(client, table, env, steps)]
     spans = _choose(table, found, incomplete)
+    in_arrow = options.get("data_format") in _minari_arrow.FORMATS
+    if in_arrow:
+        _check_arrow_lengths(table, spans)
     statistics: list[dict[str, float]] = []  # Those that a DataCollector keeps for each episode.
 
-    def episodes(dataset: MinariDataset, bar: Any) -> Iterator[EpisodeBuffer]:
+    def episodes(bar: Any) -> Iterator[EpisodeBuffer]:
         for span in spans:
-            episode = _read(client, table, span, dataset)
+            episode = _read(client, table, span, like)
             statistics.append(EpisodeMetadataCallback()({"rewards": episode.rewards}))
-            yield episode
+            yield _with_listed_infos(episode) if in_arrow else episode
             bar.update(len(episode))
 
     try:
-        dataset = _create(dataset_id, like, options)
+        dataset = create_like(dataset_id, like, options)
         total = sum(len(span.steps) - 1 for span in spans)
         with tqdm(total=total, desc=dataset_id, unit="step", disable=not progress) as bar:
-            dataset.storage.update_episodes(episodes(dataset, bar))
+            dataset.storage.update_episodes(episodes(bar))
         check_unchanged(client, info)
         dataset.storage.update_episode_metadata(statistics)
     except BaseException:
         shutil.rmtree(path, ignore_errors=True)
         raise
     return MinariDataset(dataset.storage)
-
-
-def _check_fields(table: Table, like: Any) -> None:
-    fields = dict(flatten(table.fields))
-    layouts = Layout("obs", like.observation_space), Layout("action", like.action_space)
-    wanted = {name: field.shape for layout in layouts for name, field in layout.fields()} | {"reward": ()}
-    found = {name: field.shape for name, field in fields.items() if name.split("/")[0] in ("obs", "action", "reward")}
-    if found != wanted:
-        raise InvalidArgument(f'table "{table.name}": expected the shapes {wanted}, from the spaces, got {found}')
-    if halves := [name for name, field in fields.items() if field.dtype == "bfloat16"]:
-        raise InvalidArgument(f'table "{table.name}": Minari cannot store the bfloat16 fields {halves}')
 
 
 def _scan(client: Client, table: str, env: int, steps: range) -> Iterator[_Span]:
@@ -130,25 +123,26 @@ def _choose(table: str, spans: list[_Span], incomplete: str) -> list[_Span]:
     return chosen
 
 
-def _create(dataset_id: str, like: Any, options: dict[str, Any]) -> MinariDataset:
-    options = {"jpeg_encoding": False} | options
-    if isinstance(like, gym.Env):
-        return minari.create_dataset_from_buffers(dataset_id, [], env=like, **options)
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # About metadata that is copied below.
-        # Given the spec, Minari would make the environment, which need not be installed.
-        dataset = minari.create_dataset_from_buffers(
-            dataset_id, [], observation_space=like.observation_space, action_space=like.action_space, **options
+def _check_arrow_lengths(table: str, spans: list[_Span]) -> None:
+    longest = max(len(span.steps) for span in spans)
+    if longest > _minari_arrow.PIECE_ROWS:
+        raise InvalidArgument(
+            f'table "{table}" has an episode of {longest - 1} steps, but Minari cannot read more than '
+            f'{_minari_arrow.PIECE_ROWS - 1} back from Arrow or Parquet; use data_format="hdf5"'
         )
-    own = dataset.storage.metadata.keys() | _COUNTED_METADATA
-    dataset.storage.update_metadata({key: value for key, value in like.storage.metadata.items() if key not in own})
-    return dataset
 
 
-def _read(client: Client, table: str, span: _Span, dataset: MinariDataset) -> EpisodeBuffer:
+def _with_listed_infos(episode: EpisodeBuffer) -> EpisodeBuffer:
+    """Minari can read an info of scalars back from Arrow or Parquet only if it was given as a list."""
+    infos = nest((name, list(array) if array.ndim == 1 else array) for name, array in flatten(episode.infos))
+    return replace(episode, infos=infos)
+
+
+def _read(client: Client, table: str, span: _Span, like: Any) -> EpisodeBuffer:
     batch = client.read(table, envs=[span.env], starts=[span.steps.start], length=len(span.steps))
     rows = {name: to_host(array)[0] for name, array in flatten(batch)}
     terminal = bool(to_host(batch.is_terminal)[0, -1])
-    episode = to_episode(rows, terminal, dataset.observation_space, dataset.action_space)
+    episode = to_episode(rows, terminal, like.observation_space, like.action_space)
     if span.whole:
         return episode
     # Its seed no longer leads to its first observation, or its end is cut off.
