@@ -4,8 +4,10 @@ add_library(replayring_client STATIC
   client.cc
   connection.cc
   local_transport.cc
+  overlap.cc
   queries.cc
   step_buffer.cc
+  step_call.cc
   step_input.cc
   stream.cc
   writer.cc)

@@ -140,6 +140,7 @@ const Arrays& Drawn::fields() const { return impl_->data().fields; }
 const Array& Drawn::env() const { return impl_->Env(); }
 const Array& Drawn::start() const { return impl_->Start(); }
 const Array& Drawn::probability() const { return impl_->Probability(); }
+double Drawn::least_probability() const { return impl_->data().least_probability; }
 
 std::span<const SliceId> Drawn::ids() const {
   return {reinterpret_cast<const SliceId*>(impl_->Ids().bytes()), static_cast<size_t>(batch_size())};

@@ -50,6 +50,7 @@ absl::StatusOr<Item> Gather(const Connection& connection, Query query, const Arr
     }
     batch.fields = std::move(fields);
   }
+  connection.WarnOfMistakes(query, batch);
   return Item(Drawn(std::move(batch)));
 }
 
@@ -189,7 +190,15 @@ absl::StatusOr<Weights> Client::Fetch(std::string_view name, int64_t newer_than,
   RR_RETURN_IF_ERROR(CheckName("weights", name));
   RR_ASSIGN_OR_RETURN(Connection::Call call, connection_->Begin(timeout));
   RR_ASSIGN_OR_RETURN(WeightSet weights, call.transport->Fetch(name, newer_than, call.wait));
-  return Weights{weights.version, std::move(weights.arrays)};
+  Weights fetched{weights.version, {}};
+  for (const auto& [array_name, array] : weights.arrays) {
+    if (array_name == Weights::kStructureName) {
+      fetched.structure.assign(reinterpret_cast<const char*>(array.bytes()), array.size_bytes());
+    } else {
+      fetched.arrays.Add(array_name, array);
+    }
+  }
+  return fetched;
 }
 
 absl::StatusOr<std::string> Client::Checkpoint(Timeout timeout) const { return Save(*connection_, "", timeout); }

@@ -1,6 +1,8 @@
 #include "client/connection.h"
 
+#include "core/log.h"
 #include "core/status.h"
+#include "core/text.h"
 
 namespace replayring {
 namespace {
@@ -58,6 +60,20 @@ absl::Status Connection::SendBuffered(Wait& wait) const {
     if (const auto dependent = weak.lock()) RR_RETURN_IF_ERROR(dependent->SendBuffered(wait));
   }
   return absl::OkStatus();
+}
+
+void Connection::WarnOfMistakes(const Query& query, const BatchData& batch) const {
+  if (!batch.met_final_reward || !query.transitions) return;
+  {
+    const MutexLock lock(mutex_);
+    if (!warned_of_.insert(query.table).second) return;
+  }
+  const std::string message = fmt::format(
+      "table {}: a row with is_last has a value in {}, and no transition includes it, because such a row only holds an "
+      "episode's final observation. If you append with is_last=done, each episode loses its last reward; use "
+      "writer.step(step, terminated=..., truncated=..., final=...) instead",
+      Quote(query.table), Quote(query.transitions->reward));
+  options_.warn ? options_.warn(message) : LogWarning(message);
 }
 
 absl::Status Connection::Close(Timeout timeout) {

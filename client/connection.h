@@ -4,6 +4,7 @@
 #include <atomic>
 #include <functional>
 #include <memory>
+#include <set>
 #include <string_view>
 #include <vector>
 
@@ -61,6 +62,9 @@ class Connection {
   absl::Status SendBuffered(Wait& wait) const;
   absl::Status Close(Timeout timeout);
 
+  // Warns, once for each table, if the batch shows that rewards were written where no transition finds them.
+  void WarnOfMistakes(const Query& query, const BatchData& batch) const;
+
  private:
   const ClientOptions options_;
   const std::string_view first_transport_name_;
@@ -72,6 +76,7 @@ class Connection {
   mutable Mutex mutex_;
   std::shared_ptr<Transport> transport_ ABSL_GUARDED_BY(mutex_);  // Null from the start of Close().
   std::vector<std::weak_ptr<Dependent>> dependents_ ABSL_GUARDED_BY(mutex_);
+  mutable std::set<std::string> warned_of_ ABSL_GUARDED_BY(mutex_);  // Names of tables.
 };
 
 }  // namespace replayring

@@ -1,6 +1,7 @@
 #include "client/step_input.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "core/copy.h"
@@ -21,7 +22,26 @@ bool HasShape(const Array& array, const Shape& leading, const Shape& step) {
          std::equal(step.rbegin(), step.rend(), shape.rbegin());
 }
 
+// The flag as bools of the shape `leading` on the host. One value for all rows gets strides of zero.
+absl::StatusOr<Array> SpreadFlag(const Table& table, const char* name, const Flag& flag, const Shape& leading) {
+  const bool* const one = std::get_if<bool>(&flag);
+  Array array = one != nullptr ? Array::Of(one, {}) : std::get<Array>(flag);
+  if (array.dtype() != DType::kBool || (array.rank() > 0 && array.shape() != leading)) {
+    return InvalidArgument("{}: {} must be one bool or {}, got {}", Label(table), name,
+                           FormatType(DType::kBool, leading), FormatType(array));
+  }
+  RR_ASSIGN_OR_RETURN(array, OnHost(array));
+  return array.rank() > 0 ? array : array.View(leading, Shape(leading.size(), 0));
+}
+
 }  // namespace
+
+absl::Status ReadFlag(const Table& table, const char* name, const Flag& flag, std::span<uint8_t> values) {
+  RR_ASSIGN_OR_RETURN(const Array array, SpreadFlag(table, name, flag, {std::ssize(values)}));
+  for (int64_t i = 0; i < std::ssize(values); ++i)
+    values[i] = array.bytes()[i * array.strides()[0]] != std::byte{0} ? 1 : 0;
+  return absl::OkStatus();
+}
 
 absl::StatusOr<StepInput> StepInput::Check(const Table& table, const WriteCall& call, std::optional<int> gpu) {
   StepInput input(table);
@@ -38,6 +58,26 @@ absl::StatusOr<StepInput> StepInput::Check(const Table& table, const WriteCall& 
   for (const auto& [sampler, priority] : call.priority) RR_RETURN_IF_ERROR(input.AddPriority(sampler, priority));
   if (input.rows() > 0) RR_RETURN_IF_ERROR(input.FetchFields(gpu));
   return input;
+}
+
+absl::StatusOr<StepInput> StepInput::Join(const StepInput& first, const StepInput& second) {
+  const Table& table = *first.table_;
+  const int64_t rows = first.rows() + second.rows();
+  StepInput both(table);
+  both.joined_ = true;
+  both.leading_ = {rows};
+  both.ranges_ = {{0, rows}};
+  both.lengths_.assign(rows, 1);
+  both.priorities_ = first.priorities_;
+  for (auto& [sampler, values] : both.priorities_) values.resize(rows, NAN);
+  RR_ASSIGN_OR_RETURN(StepBuffer buffer, StepBuffer::Create(table, rows, *ProcessPool()));
+  RR_RETURN_IF_ERROR(first.CopyTo(buffer));
+  RR_RETURN_IF_ERROR(second.CopyTo(buffer));
+  both.envs_ = std::move(buffer.envs);
+  both.flags_.assign(buffer.flags.data<uint8_t>(), buffer.flags.data<uint8_t>() + rows);
+  for (Array& field : buffer.fields)
+    both.arrays_.push_back(both.fetched_.emplace_back(std::make_unique<Array>(std::move(field))).get());
+  return both;
 }
 
 absl::Status StepInput::CheckFields(const WriteCall& call) {
@@ -108,27 +148,14 @@ absl::Status StepInput::ApplyMask(const WriteCall& call) {
 }
 
 absl::Status StepInput::AddFlag(const char* name, const Flag& flag, uint8_t bit) {
-  const Array* array = std::get_if<Array>(&flag);
-  if (array != nullptr && (array->dtype() != DType::kBool || (array->rank() > 0 && array->shape() != leading_))) {
-    return InvalidArgument("{}: {} must be one bool or {}, got {}", Label(*table_), name,
-                           FormatType(DType::kBool, leading_), FormatType(*array));
-  }
-  if (array != nullptr && array->gpu()) {
-    RR_ASSIGN_OR_RETURN(const Flag copy, OnHost(*array));
-    return AddFlag(name, copy, bit);
-  }
-  if (array == nullptr || array->rank() == 0) {
-    if (array != nullptr ? *array->bytes() != std::byte{0} : std::get<bool>(flag)) {
-      for (uint8_t& flags : flags_) flags |= bit;
-    }
-    return absl::OkStatus();
-  }
-  const int64_t env_stride = array->strides().front();
-  const int64_t step_stride = array->strides().back();
+  if (const bool* one = std::get_if<bool>(&flag); one != nullptr && !*one) return absl::OkStatus();
+  RR_ASSIGN_OR_RETURN(const Array array, SpreadFlag(*table_, name, flag, leading_));
+  const int64_t env_stride = array.strides().front();
+  const int64_t step_stride = array.strides().back();
   uint8_t* flags = flags_.data();
   for (const Range& range : ranges_) {
     for (int64_t row = range.begin; row < range.begin + range.count; ++row) {
-      const std::byte* values = array->bytes() + row * env_stride;
+      const std::byte* values = array.bytes() + row * env_stride;
       for (int64_t t = 0; t < length_; ++t) *flags++ |= values[t * step_stride] != std::byte{0} ? bit : 0;
     }
   }
@@ -177,11 +204,12 @@ absl::Status StepInput::CopyField(size_t index, std::byte* to) const {
     std::memset(to, 0, rows() * row_bytes);
     return absl::OkStatus();
   }
-  if (array->dtype() == field.dtype && IsTransposed(*array)) {
+  const bool as_it_is = array->dtype() == field.dtype && !array->gpu();
+  if (as_it_is && IsTransposed(*array)) {
     GatherTransposed(*array, UnmaskedRows(), to);
     return absl::OkStatus();
   }
-  const bool ready = array->dtype() == field.dtype && array->contiguous();
+  const bool ready = as_it_is && array->contiguous();
   for (const Range& range : ranges_) {
     const int64_t bytes = range.count * length_ * row_bytes;
     if (ready) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -27,15 +28,21 @@ struct WriteCall {
   const Priorities& priority;
 };
 
+// Writes 1 or 0 for each environment of a call to `values`. `name` is the argument's, for an error.
+absl::Status ReadFlag(const Table& table, const char* name, const Flag& flag, std::span<uint8_t> values);
+
 // One call's steps, checked against the table but still in the caller's arrays.
 class StepInput {
  public:
   // The result refers to `table` and to the call's arrays. What is on a GPU is copied to the host, but for the fields
   // that can be converted on `gpu`.
   static absl::StatusOr<StepInput> Check(const Table& table, const WriteCall& call, std::optional<int> gpu);
+  // The rows of `first` and then those of `second`, copied to the host. Both have one row for each of their
+  // environments, and only `first` has priorities.
+  static absl::StatusOr<StepInput> Join(const StepInput& first, const StepInput& second);
 
   int64_t rows() const { return std::ssize(flags_); }
-  int64_t length() const { return length_; }  // The rows of each environment.
+  int64_t most_rows() const { return joined_ ? 2 : length_; }  // That one environment gets.
   // The runs and their flags, without the fields.
   Steps Outline() const { return {envs_, lengths_, Array::Of(flags_.data(), {rows()}), {}}; }
 
@@ -43,8 +50,7 @@ class StepInput {
     for (int32_t& env : envs_) env -= static_cast<int32_t>(by);
   }
 
-  // Adds the rows to `buffer`, which has room for them. If a value does not fit its field, it adds none. All
-  // fields are on the host.
+  // Adds the rows to `buffer`, which has room for them. If a value does not fit its field, it adds none.
   absl::Status CopyTo(StepBuffer& buffer) const;
   // The steps, which refer to this object. Only the fields that are not yet in the table's form are copied.
   absl::StatusOr<Steps> ToSteps(BufferPool& pool) const;
@@ -67,10 +73,11 @@ class StepInput {
   absl::StatusOr<Array> DenseField(size_t index, BufferPool& pool) const;
 
   const Table* table_;
-  Shape leading_;                                // [E] or [E, T].
-  int64_t length_ = 1;                           // T
+  Shape leading_;       // [E] or [E, T].
+  int64_t length_ = 1;  // T
+  bool joined_ = false;
   std::vector<const Array*> arrays_;             // By field. Null stands for zeros.
-  std::vector<std::unique_ptr<Array>> fetched_;  // Those of them that were on a GPU.
+  std::vector<std::unique_ptr<Array>> fetched_;  // Those of them that are copies.
   absl::InlinedVector<Range, 4> ranges_;
   std::vector<int32_t> envs_;  // These three leave out the rows that are masked.
   std::vector<int32_t> lengths_;

@@ -18,7 +18,9 @@ StreamImpl::StreamImpl(std::shared_ptr<Connection> connection, const std::shared
 
 absl::StatusOr<BatchData> StreamImpl::Next(Timeout timeout) {
   RR_ASSIGN_OR_RETURN(Wait wait, connection_->NewWait(timeout.Or(timeout_)));
-  return prefetch_ == 0 ? DrawNow(wait) : TakePrefetched(wait);
+  absl::StatusOr<BatchData> batch = prefetch_ == 0 ? DrawNow(wait) : TakePrefetched(wait);
+  if (batch.ok()) connection_->WarnOfMistakes(query_, *batch);
+  return batch;
 }
 
 absl::StatusOr<BatchData> StreamImpl::Draw(Transport& transport, uint64_t index, Wait& wait) const {

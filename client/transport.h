@@ -36,6 +36,8 @@ class StepSink {
   // Waits until the server has all steps so far, or holds them back, or the writer has failed. Unlike Flush, it never
   // waits for a learner, and leaves the writer's own errors for its next call.
   virtual absl::Status SendBuffered(Wait& /*wait*/) { return absl::OkStatus(); }
+  // Waits until the server has taken some more of the buffered steps. False if there are none, or it has not.
+  virtual bool AwaitProgress(Wait& /*wait*/) { return false; }
   // Flushes, and releases the lease whatever comes of that. Called once; the other calls then fail.
   virtual absl::Status Close(Wait& wait) = 0;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "client/step_call.h"
 #include "client/writer_impl.h"
 #include "core/log.h"
 #include "core/schema.h"
@@ -15,9 +16,7 @@ Writer::Impl::Impl(std::shared_ptr<Connection> connection, std::unique_ptr<StepS
 }
 
 Writer::Impl::~Impl() {
-  constexpr double kPatienceSeconds = 5;
-  Wait wait(kPatienceSeconds);
-  if (const absl::Status status = CloseWithClient(wait); !status.ok()) {
+  if (const absl::Status status = CloseUnattended(); !status.ok()) {
     LogWarning("a writer was dropped without being closed: " + Message(status));
   }
 }
@@ -39,13 +38,29 @@ absl::Status Writer::Impl::CheckEnvs(const std::vector<int64_t>& listed) const {
   return absl::OkStatus();
 }
 
-absl::Status Writer::Impl::Write(const WriteCall& call, Timeout timeout) {
+absl::StatusOr<Wait> Writer::Impl::BeginWrite(const std::vector<int64_t>& listed, Timeout timeout) const {
   RR_ASSIGN_OR_RETURN(Wait wait, connection_->NewWait(timeout));
   if (closed_) return WriterClosed();
-  if (&call.envs != &envs()) RR_RETURN_IF_ERROR(CheckEnvs(call.envs));
-  RR_ASSIGN_OR_RETURN(StepInput input, StepInput::Check(sink_->table(), call, sink_->gpu()));
+  if (&listed != &envs()) RR_RETURN_IF_ERROR(CheckEnvs(listed));
+  return wait;
+}
+
+absl::Status Writer::Impl::Send(StepInput& input, Wait& wait) {
   if (const int64_t before = sink_->envs_before(); before > 0) input.LowerEnvs(before);
   return input.rows() == 0 ? absl::OkStatus() : sink_->Append(input, wait);
+}
+
+absl::Status Writer::Impl::Write(const WriteCall& call, Timeout timeout) {
+  RR_ASSIGN_OR_RETURN(Wait wait, BeginWrite(call.envs, timeout));
+  RR_ASSIGN_OR_RETURN(StepInput input, StepInput::Check(sink_->table(), call, sink_->gpu()));
+  return Send(input, wait);
+}
+
+absl::Status Writer::Impl::Step(const Arrays& step, const StepOptions& options) {
+  const std::vector<int64_t>& listed = options.envs ? *options.envs : envs();
+  RR_ASSIGN_OR_RETURN(Wait wait, BeginWrite(listed, options.timeout));
+  RR_ASSIGN_OR_RETURN(StepInput input, CheckStepCall(sink_->table(), step, listed, options, sink_->gpu()));
+  return Send(input, wait);
 }
 
 absl::Status Writer::Impl::Flush(Timeout timeout) {
@@ -57,6 +72,15 @@ absl::Status Writer::Impl::Close(Timeout timeout) {
   if (connection_->fork_guard().forked()) return absl::OkStatus();  // It is the parent's to close.
   RR_ASSIGN_OR_RETURN(Wait wait, connection_->NewWait(timeout));
   return CloseWithClient(wait);
+}
+
+absl::Status Writer::Impl::CloseUnattended() {
+  constexpr double kPatienceSeconds = 5;
+  if (connection_->fork_guard().forked() || closed_) return absl::OkStatus();
+  for (;;) {
+    RR_ASSIGN_OR_RETURN(Wait wait, connection_->NewWait(kPatienceSeconds));
+    if (!sink_->AwaitProgress(wait)) return CloseWithClient(wait);
+  }
 }
 
 absl::Status Writer::Impl::CloseWithClient(Wait& wait) {
@@ -80,18 +104,18 @@ absl::Status Writer::Extend(const Arrays& steps, const ExtendOptions& options) {
 }
 
 absl::Status Writer::EndEpisode(const Arrays& final_step, const EndEpisodeOptions& options) {
-  return impl_->Write({WriteCall::Kind::kEndEpisode,
-                       final_step,
-                       /*is_last=*/true,
-                       options.is_terminal,
-                       options.envs ? *options.envs : envs(),
-                       options.mask,
-                       {}},
-                      options.timeout);
+  return impl_->Write(
+      {WriteCall::Kind::kEndEpisode, final_step,
+       /*is_last=*/true, options.is_terminal, options.envs ? *options.envs : envs(), options.mask, options.priority},
+      options.timeout);
 }
+
+absl::Status Writer::Step(const Arrays& step, const StepOptions& options) { return impl_->Step(step, options); }
 
 absl::Status Writer::Flush(Timeout timeout) { return impl_->Flush(timeout); }
 
 absl::Status Writer::Close(Timeout timeout) { return impl_->Close(timeout); }
+
+absl::Status Writer::CloseUnattended() { return impl_->CloseUnattended(); }
 
 }  // namespace replayring

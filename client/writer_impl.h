@@ -21,13 +21,17 @@ class Writer::Impl final : public Dependent {
   bool closed() const { return closed_; }
 
   absl::Status Write(const WriteCall& call, Timeout timeout);
+  absl::Status Step(const Arrays& step, const StepOptions& options);
   absl::Status Flush(Timeout timeout);
   absl::Status Close(Timeout timeout);
+  absl::Status CloseUnattended();
   absl::Status SendBuffered(Wait& wait) override { return sink_->SendBuffered(wait); }
   absl::Status CloseWithClient(Wait& wait) override;
 
  private:
   absl::Status CheckEnvs(const std::vector<int64_t>& listed) const;
+  absl::StatusOr<Wait> BeginWrite(const std::vector<int64_t>& listed, Timeout timeout) const;
+  absl::Status Send(StepInput& input, Wait& wait);
 
   const std::shared_ptr<Connection> connection_;
   const std::unique_ptr<StepSink> sink_;

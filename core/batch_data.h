@@ -26,6 +26,7 @@ struct BatchData {
   // Empty but for transitions.
   Arrays next;
   Array discounts;
+  bool met_final_reward = false;  // One of them ends on a final row whose reward is not zero.
 
   // If it is set, `fields` and `next` lie in it. All else is on the host.
   std::shared_ptr<GpuBlock> on_gpu;

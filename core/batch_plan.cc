@@ -51,15 +51,15 @@ std::vector<ArrayType> ListArrays(const BatchPlan::Source& source, int64_t batch
       {DType::kInt32, per_slice(rule.boundary == Boundary::kPad)},
       {DType::kFloat32, per_slice(rule.transitions)},
       {DType::kUInt8, per_slice(!resolved.time_major && !rule.transitions && rule.length >= kSummarizeFrom)}};
-  if (resolved.reward) {
-    const Field& reward = source.table.fields[*resolved.reward];
+  for (const size_t index : resolved.rewards) {
+    const Field& reward = source.table.fields[index];
     types.push_back(
         {reward.dtype == DType::kFloat64 ? DType::kFloat64 : DType::kFloat32, Prepend({batch_size}, reward.shape)});
   }
   for (const ResolvedQuery::Selected& selected : resolved.fields) {
     const Field& field = source.table.fields[selected.index];
     const ArrayType type{field.dtype, resolved.ShapeOf(source.table, selected, batch_size)};
-    if (selected.index != resolved.reward && CallersArray(source, out, field.name) == nullptr) types.push_back(type);
+    if (!resolved.Sums(selected.index) && CallersArray(source, out, field.name) == nullptr) types.push_back(type);
     if (rule.transitions) types.push_back(type);
   }
   return types;
@@ -76,7 +76,7 @@ absl::StatusOr<BatchPlan> BatchPlan::Create(const Source& source, int64_t batch_
   const int64_t gathers = rule.transitions ? 2 : 1;
   const Kernels::Needs needs{
       .output = plan.batch_.on_gpu.get(),
-      .copies = gathers * std::ssize(source.resolved.fields) + 1,
+      .copies = gathers * std::ssize(source.resolved.fields) + std::ssize(source.resolved.rewards) + 1,
       .runs = gathers * batch_size,
       .stacked_rows = source.query.stack.empty() ? 0 : gathers * batch_size * plan.plan_.now.length};
   RR_ASSIGN_OR_RETURN(plan.launch_, Within(source.table, source.kernels.Prepare(needs)));
@@ -136,13 +136,19 @@ void BatchPlan::LayOut(const Source& source, const Arrays& out, std::vector<Arra
   std::ranges::fill(now.summaries, kNoSummary);
   now.copies.reserve(resolved.fields.size() + 1);
   batch.fields.reserve(resolved.fields.size() + 1);
-  const Array returns = resolved.reward ? *next++ : Array();
+  Arrays returns;
+  for (const size_t index : resolved.rewards) {
+    const Field& reward = source.table.fields[index];
+    Array sums = *next++;
+    plan_.rewards.push_back({source.rings.field(index), reward.dtype, sums.bytes()});
+    returns.Add(reward.name, std::move(sums));
+  }
 
   for (const ResolvedQuery::Selected& selected : resolved.fields) {
     const std::string& name = source.table.fields[selected.index].name;
     const Column& column = source.rings.field(selected.index);
-    if (selected.index == resolved.reward) {
-      batch.fields.Add(name, returns);
+    if (resolved.Sums(selected.index)) {
+      batch.fields.Add(name, returns.at(name));
     } else {
       const Array* own = CallersArray(source, out, name);
       Array array = own != nullptr ? Array(*own) : *next++;
@@ -154,17 +160,15 @@ void BatchPlan::LayOut(const Source& source, const Arrays& out, std::vector<Arra
     AddCopy(plan_.next, column, selected, array);
     batch.next.Add(name, std::move(array));
   }
-  if (!resolved.reward || !source.query.transitions) {
+  if (!source.query.transitions) {
     AddCopy(now, source.rings.flags(), {}, batch.flags);
     return;
   }
-  const Field& reward = source.table.fields[*resolved.reward];
-  if (batch.fields.Find(reward.name) == nullptr) batch.fields.Add(reward.name, returns);
+  for (const auto& [name, sums] : returns) {
+    if (batch.fields.Find(name) == nullptr) batch.fields.Add(name, sums);
+  }
   plan_.n_step = rule.length - 1;
   plan_.gamma = source.query.transitions->gamma;
-  plan_.reward = source.rings.field(*resolved.reward);
-  plan_.reward_dtype = reward.dtype;
-  plan_.out_returns = returns.bytes();
   plan_.out_discounts = batch.discounts.data<float>();
   plan_.out_rows = batch.rows.data<int32_t>();
 }
@@ -194,6 +198,7 @@ absl::Status BatchPlan::Gather(const NamedSlices& slices) {
     plan_.next.envs = slices.envs;
     plan_.next.starts = next_starts;
     plan_.next_starts = next_starts.data();
+    plan_.out_met_final_reward = &batch_.met_final_reward;
     return launch_->Transitions(plan_);
   }
   std::vector<int32_t> valid_rows;

@@ -10,7 +10,7 @@
 
 namespace replayring {
 
-// Copies `from` into `to`. They have one shape and convertible dtypes, and do not overlap. An integer that does not
+// Copies `from` into `to`. They have one shape and convertible dtypes, and do not overlap. A value that does not
 // fit is InvalidArgument, and leaves `to` partly written. A copy to a GPU is queued on the stream of `to`.
 absl::Status CopyArray(const Array& from, const Array& to);
 

@@ -48,7 +48,7 @@ absl::StatusOr<int64_t> ResolveFields(const Table& table, const Query& query, Re
   resolved.fields.reserve(indices.size());
   for (const size_t index : indices) resolved.fields.push_back({index});
   if (query.transitions) {
-    RR_ASSIGN_OR_RETURN(resolved.reward, FindField(table, query.transitions->reward));
+    RR_ASSIGN_OR_RETURN(resolved.rewards, SelectFields(table, std::span(&query.transitions->reward, 1)));
   }
   int64_t history = 0;
   for (const Stack& stack : query.stack) {
@@ -56,7 +56,7 @@ absl::StatusOr<int64_t> ResolveFields(const Table& table, const Query& query, Re
     bool used = false;
     for (ResolvedQuery::Selected& selected : resolved.fields) {
       if (std::ranges::find(leaves, selected.index) == leaves.end()) continue;
-      if (selected.frames > 0 || selected.index == resolved.reward) {
+      if (selected.frames > 0 || resolved.Sums(selected.index)) {
         return InvalidArgument("{}: {}", Label(table, table.fields[selected.index].name),
                                selected.frames > 0 ? "is stacked twice" : "a transition's reward cannot be stacked");
       }
@@ -134,6 +134,8 @@ int64_t Query::batch_size() const {
   const auto* draw = std::get_if<DrawRequest>(&slices);
   return draw != nullptr ? draw->batch_size : std::ssize(std::get<NamedSlices>(slices).envs);
 }
+
+bool ResolvedQuery::Sums(size_t field) const { return std::ranges::find(rewards, field) != rewards.end(); }
 
 Shape ResolvedQuery::LeadingShape(int64_t batch_size) const {
   if (rule.transitions) return {batch_size};

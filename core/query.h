@@ -87,8 +87,9 @@ struct ResolvedQuery {
   StartRule rule = {};
   std::optional<size_t> sampler = {};
   bool from_queue = false;
-  std::optional<size_t> reward = {};  // For transitions.
+  std::vector<size_t> rewards = {};  // The fields that transitions sum.
 
+  bool Sums(size_t field) const;
   // [B, T], [T, B], or for transitions [B].
   Shape LeadingShape(int64_t batch_size) const;
   Shape ShapeOf(const Table& table, const Selected& field, int64_t batch_size) const;

@@ -43,6 +43,7 @@ void EncodeBatchWith(const BatchData& batch, v1::Batch& message, Encode encode) 
   encode("", batch.probabilities, *message.mutable_probabilities());
   if (batch.rows.size() > 0) encode("", batch.rows, *message.mutable_rows());
   if (batch.discounts.size() > 0) encode("", batch.discounts, *message.mutable_discounts());
+  message.set_met_final_reward(batch.met_final_reward);
   message.set_length(batch.length);
   message.set_table_id(batch.table_id);
   message.set_least_probability(batch.least_probability);
@@ -191,6 +192,7 @@ absl::StatusOr<BatchData> DecodeBatch(const v1::Batch& message, const WholePaylo
   BatchData batch;
   batch.length = message.length();
   batch.time_major = query.time_major;
+  batch.met_final_reward = query.transitions && message.met_final_reward();
   batch.table_id = message.table_id();
   batch.least_probability = message.least_probability();
   RR_ASSIGN_OR_RETURN(batch.fields, DecodeFieldArrays(message.fields(), payload, on_gpu));

@@ -17,7 +17,7 @@ absl::StatusOr<Wait> BeginConnecting(const ClientOptions& options) {
   if (options.transport != "auto" && options.transport != "grpc" && options.transport != "shm") {
     return InvalidArgument(R"(transport must be "auto", "grpc" or "shm", got {})", Quote(options.transport));
   }
-  return MakeWait(options, {});
+  return MakeWait(options, options.connect_timeout);
 }
 
 absl::StatusOr<std::shared_ptr<Transport>> OpenServer(std::string_view address, const ClientOptions& options,

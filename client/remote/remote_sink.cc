@@ -36,7 +36,7 @@ RemoteSink::RemoteSink(std::unique_ptr<AppendLink> link, std::shared_ptr<BufferP
       sender_([this] { RunSender(); }) {}
 
 absl::Status RemoteSink::Append(const StepInput& input, Wait& wait) {
-  if (MayOverwriteOwnSlices(table(), input.length())) RR_RETURN_IF_ERROR(CheckWithServer(input, wait));
+  if (MayOverwriteOwnSlices(table(), input.most_rows())) RR_RETURN_IF_ERROR(CheckWithServer(input, wait));
   const int64_t capacity = paced_ ? input.rows() : std::max(input.rows(), kChunkBytes / row_bytes_);
   const int64_t bytes = SizeProduct(capacity, row_bytes_);
   const MutexLock lock(mutex_);
@@ -104,12 +104,37 @@ absl::Status RemoteSink::SendBuffered(Wait& wait) {
   return absl::OkStatus();
 }
 
+bool RemoteSink::AwaitProgress(Wait& wait) {
+  const MutexLock lock(mutex_);
+  sealed_ = chunks_.size();
+  work_.NotifyAll();
+  const int64_t before = rows_acknowledged_;
+  while (rows_acknowledged_ == before) {
+    if (chunks_.empty() || !failure_.ok() || !AwaitSender(wait).ok()) return false;
+  }
+  return true;
+}
+
 void RemoteSink::SendBeforeEnd(Ending ending, Wait& wait) {
   SendBuffered(wait).IgnoreError();
-  const MutexLock lock(mutex_);
-  if (ending == Ending::kPossible || chunks_.empty()) return;
-  LogWarning(fmt::format("{}: the process ends with {} that the server has not taken{}", Label(table()),
-                         Count(rows_taken_ - rows_acknowledged_, "step"), held_.empty() ? "" : " (" + held_ + ")"));
+  if (ending == Ending::kPossible) return;
+  {
+    const MutexLock lock(mutex_);
+    if (!chunks_.empty()) {
+      LogWarning(fmt::format("{}: the process ends with {} that the server has not taken{}", Label(table()),
+                             Count(rows_taken_ - rows_acknowledged_, "step"), held_.empty() ? "" : " (" + held_ + ")"));
+    }
+    if (std::exchange(closing_, true)) return;
+    failure_.Update(WriterClosed());
+    progress_.NotifyAll();
+  }
+  ReleaseLease(std::min(kReleaseSeconds, wait.remaining_seconds())).IgnoreError();
+}
+
+absl::StatusOr<std::optional<AppendLink::Restart>> RemoteSink::ReleaseLease(double seconds) {
+  const MutexLock lock(releasing_);
+  StopSender();
+  return link_->Release(seconds);
 }
 
 absl::Status RemoteSink::Close(Wait& wait) {
@@ -120,8 +145,7 @@ absl::Status RemoteSink::Close(Wait& wait) {
     progress_.NotifyAll();
     status = AwaitAcknowledged(wait);
   }
-  StopSender();
-  const auto released = link_->Release(status.ok() ? kReleaseSeconds : 0);
+  const auto released = ReleaseLease(status.ok() ? kReleaseSeconds : 0);
 
   const MutexLock lock(mutex_);
   if (const auto restart = released.value_or(std::nullopt)) NoteRestart(*restart);

@@ -32,6 +32,7 @@ class RemoteSink final : public StepSink {
   absl::Status Append(const StepInput& input, Wait& wait) override;
   absl::Status Flush(Wait& wait) override;
   absl::Status SendBuffered(Wait& wait) override;
+  bool AwaitProgress(Wait& wait) override;
   absl::Status Close(Wait& wait) override;
 
  private:
@@ -51,6 +52,7 @@ class RemoteSink final : public StepSink {
   absl::Status WithUnsent(const absl::Status& status) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void SendBeforeEnd(Ending ending, Wait& wait);
   void StopSender();
+  absl::StatusOr<std::optional<AppendLink::Restart>> ReleaseLease(double seconds);
 
   // The sender's side.
   void RunSender();
@@ -67,6 +69,7 @@ class RemoteSink final : public StepSink {
   // A limiter or a queue lets calls in one by one, so each is then a chunk of its own, and few are buffered.
   const bool paced_;
 
+  Mutex releasing_;  // A close and the end of the process may both release the lease.
   Mutex mutex_;
   CondVar progress_;  // For callers.
   CondVar work_;      // For the sender.

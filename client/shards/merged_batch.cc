@@ -103,12 +103,13 @@ absl::Status ForEachPair(const BatchData& part, const BatchData& whole, VisitPai
 
 }  // namespace
 
-absl::Status MergedBatch::Allocate(const BatchData& first) {
+absl::Status MergedBatch::Admit(const BatchData& part) {
   const MutexLock lock(mutex_);
+  batch_.met_final_reward |= part.met_final_reward;
   if (allocated_) return absl::OkStatus();
   std::vector<ArrayType> types;
   bool whole = true;
-  ForEachArray(first, [&](const std::string& /*name*/, const Array& array, size_t axis) {
+  ForEachArray(part, [&](const std::string& /*name*/, const Array& array, size_t axis) {
     Shape shape = array.shape();
     whole &= axis < shape.size();
     if (whole && shape[axis] > 0) shape[axis] = size_;
@@ -119,14 +120,14 @@ absl::Status MergedBatch::Allocate(const BatchData& first) {
   RR_ASSIGN_OR_RETURN(const std::vector<Array> arrays, AllocateArrays(types, pool_.allocator()));
 
   auto next = arrays.begin();
-  for (const auto& [name, array] : first.fields) batch_.fields.Add(name, *next++);
-  for (const auto& [name, array] : first.next) batch_.next.Add(name, *next++);
+  for (const auto& [name, array] : part.fields) batch_.fields.Add(name, *next++);
+  for (const auto& [name, array] : part.next) batch_.next.Add(name, *next++);
   for (Array* array : {&batch_.flags, &batch_.envs, &batch_.starts, &batch_.probabilities, &batch_.rows,
                        &batch_.discounts, &batch_.ids}) {
     *array = *next++;
   }
-  batch_.length = first.length;
-  batch_.time_major = first.time_major;
+  batch_.length = part.length;
+  batch_.time_major = part.time_major;
   allocated_ = true;
   return absl::OkStatus();
 }
@@ -142,7 +143,7 @@ absl::Status MergedBatch::Receive(const Part& part, const v1::StreamSampleRespon
   asked.expected.clear();
   asked.slices = DrawRequest{.batch_size = std::ssize(part.places)};
   RR_ASSIGN_OR_RETURN(const BatchData answer, DecodeBatch(response.batch(), {layout, size}, asked));
-  RR_RETURN_IF_ERROR(Allocate(answer));
+  RR_RETURN_IF_ERROR(Admit(answer));
   std::vector<Route> routes;
   RR_RETURN_IF_ERROR(ForEachPair(answer, batch_, [&](const Array& from, const Array& to, size_t axis) {
     const int64_t begin = from.bytes() - layout.get();
@@ -165,7 +166,7 @@ absl::Status MergedBatch::Copy(const BatchData& from, int64_t first, int64_t cou
                   source.bytes() + row * source.strides()[0] + first * slice_bytes, count * slice_bytes);
     }
   };
-  RR_RETURN_IF_ERROR(Allocate(from));
+  RR_RETURN_IF_ERROR(Admit(from));
   copy(from.ids, batch_.ids, 0);
   return ForEachPair(from, batch_, copy);
 }

@@ -35,8 +35,8 @@ class MergedBatch {
   BatchData Take() && { return std::move(batch_); }
 
  private:
-  // The memory is made when the first answer shows the arrays.
-  absl::Status Allocate(const BatchData& first);
+  // Notes what a part says of the whole batch. The memory is made when the first part shows the arrays.
+  absl::Status Admit(const BatchData& part);
   void Identify(const Part& part, uint64_t table_id);
 
   const Query& query_;

@@ -26,6 +26,7 @@ class ShardSink final : public StepSink {
   absl::Status Append(const StepInput& input, Wait& wait) override { return sink_->Append(input, wait); }
   absl::Status Flush(Wait& wait) override { return sink_->Flush(wait); }
   absl::Status SendBuffered(Wait& wait) override { return sink_->SendBuffered(wait); }
+  bool AwaitProgress(Wait& wait) override { return sink_->AwaitProgress(wait); }
   absl::Status Close(Wait& wait) override { return sink_->Close(wait); }
 
  private:

@@ -68,11 +68,12 @@ class GpuLaunch final : public Launch {
     const cuda::Address first_rows = AddSlices(plan.now, steps);
     AddGather(plan.now, plan.now.copies, first_rows);
     AddGather(plan.next, plan.next.copies, AddSlices(plan.next, {}));
-    cuda::Job& returns =
-        program_.AddJob(plan.reward, plan.out_returns, std::ssize(steps), DTypeSize(plan.reward_dtype));
-    returns.dtype = plan.reward_dtype;
-    returns.sums = true;
-    returns.slices = first_rows;
+    for (const TransitionPlan::Reward& reward : plan.rewards) {
+      cuda::Job& returns = program_.AddJob(reward.from, reward.out, std::ssize(steps), DTypeSize(reward.dtype));
+      returns.dtype = reward.dtype;
+      returns.sums = true;
+      returns.slices = first_rows;
+    }
     return LaunchGather(plan.now, plan.gamma);
   }
 

@@ -21,9 +21,13 @@ constexpr bool CanConvert(DType from, DType to) {
   return from == to || IsFloat(to) || (IsInteger(from) && IsInteger(to));
 }
 
-// For dtypes that can be converted: whether no value could be refused.
+// For dtypes that can be converted: whether no value could be refused. A float may be rounded, but not to infinity.
 constexpr bool AlwaysFits(DType from, DType to) {
-  return from == to || IsFloat(to) || (ElementBytes(to) > ElementBytes(from) && (IsSigned(to) || !IsSigned(from)));
+  using enum DType;
+  if (from == to) return true;
+  if (to == kFloat16) return ElementBytes(from) == 1 || from == kInt16;
+  if (IsFloat(to)) return !IsFloat(from) || from == kFloat16 || ElementBytes(to) > ElementBytes(from);
+  return ElementBytes(to) > ElementBytes(from) && (IsSigned(to) || !IsSigned(from));
 }
 
 }  // namespace replayring

@@ -56,17 +56,24 @@ struct GatherPlan {
 
 // Two gathers of length 1. The second's starts are worked out on the way: n_step on, or at the episode's last row.
 struct TransitionPlan {
+  // A field whose discounted sum over each transition is wanted.
+  struct Reward {
+    Column from;
+    DType dtype;
+    std::byte* out;  // float64 if the field is, and otherwise float32.
+  };
+
   GatherPlan now;
   GatherPlan next;
   int64_t* next_starts = nullptr;  // The memory of next.starts.
 
   int64_t n_step = 0;
   double gamma = 0;
-  Column reward = {};
-  DType reward_dtype = DType::kFloat32;
-  std::byte* out_returns = nullptr;  // float64 if the reward is, and otherwise float32.
+  std::vector<Reward> rewards = {};
   float* out_discounts = nullptr;
   int32_t* out_rows = nullptr;
+  // If given, the CPU's kernel sets it on meeting an episode's final row with a reward, which no transition includes.
+  bool* out_met_final_reward = nullptr;
 };
 
 struct ScatterPlan {

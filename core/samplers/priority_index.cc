@@ -54,17 +54,32 @@ void PriorityIndex::Add(const NewRows& rows) {
   ExpireBelow(rows.env, std::min(first, first_step));
   rings_[rows.env].first = first;
 
-  for (int64_t step = std::max(first_step, extent.oldest); step < extent.head && saved_ == nullptr; ++step) {
-    double priority = NAN;
-    if (rows.priorities != nullptr) {
-      std::memcpy(&priority, rows.priorities + (step - first_step) * sizeof(double), sizeof(double));
-    }
-    tree_.Set(LeafOf(rows.env, step), -(std::isnan(priority) ? default_weight_ : WeightOf(priority, alpha_)));
-  }
+  if (saved_ == nullptr) WeighRows(rows, first_step);
   rings_[rows.env].cursor.FollowRows(rule_, first_step, rows.flags, [&](int64_t start) { Activate(rows.env, start); });
 }
 
+// A final row without a priority takes that of the row before it, so that an episode which is kept out of the draws
+// stays out.
+void PriorityIndex::WeighRows(const NewRows& rows, int64_t first_step) {
+  const int64_t oldest = episodes_.rings()[rows.env].oldest;
+  bool& open = rings_[rows.env].open;
+  double weight = open ? std::abs(tree_.leaf(LeafOf(rows.env, first_step - 1))) : 0;
+  for (int64_t row = 0; row < std::ssize(rows.flags); ++row) {
+    double priority = NAN;
+    if (rows.priorities != nullptr) std::memcpy(&priority, rows.priorities + row * sizeof(double), sizeof(double));
+    const bool last = rows.flags[row] != 0;
+    if (!std::isnan(priority)) {
+      weight = WeightOf(priority, alpha_);
+    } else if (!last || !open) {
+      weight = default_weight_;
+    }
+    open = !last;
+    if (first_step + row >= oldest) tree_.Set(LeafOf(rows.env, first_step + row), -weight);
+  }
+}
+
 void PriorityIndex::Interrupt(int64_t env) {
+  rings_[env].open = false;
   rings_[env].cursor.EndEpisode(rule_, episodes_.rings()[env].head, [&](int64_t start) { Activate(env, start); });
 }
 

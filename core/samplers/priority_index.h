@@ -47,6 +47,7 @@ class PriorityIndex final : public SamplerIndex {
   struct Ring {
     StartCursor cursor;
     int64_t first = 0;  // No row before it is eligible, or ever will be.
+    bool open = false;  // The newest row is not its episode's last.
   };
 
   struct Change {
@@ -56,6 +57,7 @@ class PriorityIndex final : public SamplerIndex {
 
   const PriorityTree::Totals& Fresh();
   int64_t LeafOf(int64_t env, int64_t step) const { return env * stride_.divisor() + capacity_.Divide(step).remainder; }
+  void WeighRows(const NewRows& rows, int64_t first_step);
   void Activate(int64_t env, int64_t start);
   void ExpireBelow(int64_t env, int64_t end);
 

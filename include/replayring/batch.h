@@ -43,6 +43,8 @@ class Drawn {
   const Array& start() const;  // int64 [B]
   // float64 [B]: the chance that one draw picks this start; 1 for Read() and for a queue.
   const Array& probability() const;
+  // The smallest such chance among all starts that could have been drawn.
+  double least_probability() const;
   // float32 [B]: probability^-beta, normalized.
   absl::StatusOr<Array> Weights(double beta = 0.4, Normalize normalize = Normalize::kBatch) const;
   // Valid while this object or a copy lives.

@@ -40,6 +40,10 @@ struct ClientOptions {
   std::optional<std::string> tls_cert = {};
   std::optional<std::string> tls_key = {};
   std::optional<std::string> tls_server_name = {};  // That its certificate must have. Default: the address's host.
+
+  Timeout connect_timeout = {};  // For Connect() itself. Default: `timeout`.
+  // Told, on the thread that made the call, of a likely mistake in the caller's data. Default: it is logged.
+  std::function<void(const std::string& message)> warn = {};
 };
 
 // With a named sampler, a length, boundary or n_step that is left out is the sampler's, and one that contradicts it
@@ -87,7 +91,7 @@ struct TransitionOptions {
   int64_t batch_size = 0;
   std::optional<int64_t> n_step = {};  // Default: 1.
   double gamma = 0.99;
-  std::string reward = "reward";  // The field to sum. It is in the batch whatever `fields` says.
+  std::string reward = "reward";  // The field or group to sum. It is in the batch whatever `fields` says.
   std::string sampler = {};
   std::vector<std::string> fields = {};
   std::vector<Stack> stack = {};
@@ -126,6 +130,9 @@ struct UpdateOptions {
 struct Weights {
   int64_t version = 0;
   Arrays arrays;
+  // How Python had nested the arrays, as JSON, if their names don't say so. It travels as a uint8 array of this name.
+  std::string structure = {};
+  static constexpr std::string_view kStructureName = "replayring.structure";
 };
 
 // A handle to one server. Thread-safe; copies share the connection.

@@ -18,7 +18,8 @@ namespace replayring {
 using Flag = std::variant<bool, Array>;
 
 // By the name of a prioritized sampler: one number for all rows of a call, or an array with one for each. A row
-// without one gets the largest priority among the starts that were eligible before the call, or else 1.
+// without one gets the largest priority among the starts that were eligible before the call, or else 1. An
+// episode's final row gets the priority of the row before it instead.
 using Priorities = std::vector<std::pair<std::string, std::variant<double, Array>>>;
 
 struct AppendOptions {
@@ -42,13 +43,26 @@ struct EndEpisodeOptions {
   Flag is_terminal = false;
   std::optional<std::vector<int64_t>> envs = {};
   std::optional<Array> mask = {};
+  Priorities priority = {};
+  Timeout timeout = {};
+};
+
+struct StepOptions {
+  Flag terminated = false;
+  Flag truncated = false;
+  // What followed the step, such as the next observation, as [E, ...]. It is stored only where the episode has ended,
+  // and is needed only if one has. Fields that it leaves out are zeros.
+  std::optional<Arrays> final = {};
+  std::optional<std::vector<int64_t>> envs = {};
+  std::optional<Array> mask = {};
+  Priorities priority = {};
   Timeout timeout = {};
 };
 
 // Appends steps to the environments that it has leased. Thread-safe.
 //
-// Inputs may have any strides. They are converted between float widths, between integer types if every value
-// fits, and from bools and integers to floats. A call that fails has stored nothing. A call may return once its
+// Inputs may have any strides. They are converted between float widths, between integer types, and from bools and
+// integers to floats, if every value fits. A call that fails has stored nothing. A call may return once its
 // steps are buffered, and the caller may then reuse its arrays.
 class Writer {
  public:
@@ -56,7 +70,7 @@ class Writer {
   explicit Writer(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
   Writer(Writer&&) = default;
   Writer& operator=(Writer&&) = default;
-  // Closes the writer, waiting a few seconds at most, and logs a failure. Call Close() to see it.
+  // Calls CloseUnattended(), and logs a failure. Call Close() to see it.
   ~Writer() = default;
 
   const std::vector<int64_t>& envs() const;
@@ -68,12 +82,17 @@ class Writer {
   absl::Status Extend(const Arrays& steps, const ExtendOptions& options = {});
   // Appends a row with `is_last` set. Fields that are not given are zeros.
   absl::Status EndEpisode(const Arrays& final_step, const EndEpisodeOptions& options = {});
+  // Like Append, and then appends the final row of each episode that this step has ended, all as one call.
+  absl::Status Step(const Arrays& step, const StepOptions& options);
 
   // Returns once everything appended so far can be sampled.
   absl::Status Flush(Timeout timeout = {});
   // Flushes and releases the lease, which marks open episodes as interrupted. If the flush fails, the lease is
   // released all the same and the error counts the unsent steps. A second call does nothing.
   absl::Status Close(Timeout timeout = {});
+  // Closes the writer when nobody could choose a timeout, as at the end of a program. It waits for as long as the
+  // server keeps taking steps, and gives up after five seconds in which it has taken none.
+  absl::Status CloseUnattended();
 
  private:
   std::shared_ptr<Impl> impl_;

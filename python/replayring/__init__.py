@@ -1,7 +1,7 @@
 """A replay buffer for reinforcement learning, run as a service."""
 
-from replayring import _arrays, _core  # noqa: F401 (the extension module calls into _arrays)
-from replayring._batch import Batch, Transitions, Weights
+from replayring import _after_import, _arrays, _core, _pytrees  # noqa: F401 (the extension module calls into _arrays)
+from replayring._batch import Batch, Transitions
 from replayring._client import Client, connect
 from replayring._errors import (
     DataLoss,
@@ -19,9 +19,12 @@ from replayring._samplers import Prioritized, Queue, SamplesPerInsert, Stack
 from replayring._server import Server
 from replayring._stream import Stream
 from replayring._table import Field, Table, TableInfo
+from replayring._weights import Weights
 from replayring._writer import Writer
 
 __version__: str = _core.version
+
+_after_import.after_import("jax", _pytrees.register)
 
 __all__ = [
     "Batch",

@@ -49,7 +49,7 @@ def prepare(value: Any, writable: bool) -> Prepared | str:
         if writable:
             return f"expected a writable array, got {type(value).__name__}"
         try:
-            value = np.asarray(value)
+            value = _from_list(value)
         except (ValueError, TypeError, RuntimeError) as error:
             return f"cannot make an array of this {type(value).__name__}: {error}"
     if value.dtype.name == "bfloat16":
@@ -57,6 +57,24 @@ def prepare(value: Any, writable: bool) -> Prepared | str:
     if not value.dtype.isnative and not writable:
         return Prepared(value.astype(value.dtype.newbyteorder("=")))
     return Prepared(value)
+
+
+def _from_list(value: Any) -> Any:
+    """NumPy turns signed and unsigned 64-bit integers into floats if a list has both, as [2**63, 1] does."""
+    array = np.asarray(value)
+    first = value
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    if array.dtype != np.float64 or array.size < 2 or np.asarray(first).dtype.kind not in "iu":
+        return array
+    items = np.asarray(value, object)
+    if not all(isinstance(item, int | np.integer) for item in items.flat):
+        return array
+    integers = [int(item) for item in items.flat]
+    try:
+        return np.array(integers, np.int64 if min(integers) < 0 else np.uint64).reshape(array.shape)
+    except OverflowError:  # No integer type holds them all.
+        return array
 
 
 def _export(value: Any, writable: bool) -> Prepared | str:

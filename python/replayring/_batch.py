@@ -1,101 +1,45 @@
-"""Read-only mappings of the arrays that a server sends: batches and published weights."""
+"""What a draw gives: slices, or transitions."""
 
-from abc import abstractmethod
-from collections.abc import Iterator, Mapping
 from typing import Any, Literal, Self
 
-from replayring import _core, _ids
+import numpy as np
+
+from replayring import _ids
 from replayring._arguments import as_float
+from replayring._array_tree import ArrayTree
 from replayring._errors import InvalidArgument
-from replayring._frameworks import View, jax_view, plain_view, torch_view
-from replayring._tree import nest
+from replayring._frameworks import View, plain_view
+from replayring._source import Parts, Source
 
 
-class _ArrayTree(Mapping[str, Any]):
-    """Makes each array on first use. A group's name gives a dictionary, and "group/leaf" one array."""
+class Drawn(ArrayTree):
+    """What slices and transitions have in common. Whatever isn't looked at is never made."""
 
-    __slots__ = ("_arrays", "_leaves", "_view")
+    __slots__ = ("_attributes", "_source")
 
-    def __init__(self, arrays: _core.Arrays, view: View) -> None:
-        self._arrays = arrays
-        self._view = view
-        self._leaves: dict[str, Any] = {}
+    def __init__(self, source: Source | Parts, view: View = plain_view) -> None:
+        super().__init__(source.fields, view)
+        self._source = source
+        self._attributes: dict[str, Any] = {}
 
-    def __getitem__(self, key: str) -> Any:
-        if key in self._leaves:
-            return self._leaves[key]
-        if isinstance(key, str):
-            found = self._arrays.find(key)
-            if found is not None:
-                return self._leaves.setdefault(key, self._view(*found))
-            prefix = key + "/"
-            group = [
-                (name.removeprefix(prefix), self[name]) for name in self._arrays.names() if name.startswith(prefix)
-            ]
-            if group:
-                return nest(group)
-        raise KeyError(key)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._parts(), self._view)
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(dict.fromkeys(name.partition("/")[0] for name in self._arrays.names()))
-
-    def __len__(self) -> int:
-        return sum(1 for _ in self)
-
-    def _describe(self) -> str:
-        parts = []
-        for name in self._arrays.names():
-            array: Any
-            array, bfloat16 = self._arrays.find(name) or (None, False)
-            array = plain_view(array, False)
-            parts.append(f"{name!r}: {'bfloat16' if bfloat16 else array.dtype}{list(array.shape)}")
-        return "{" + ", ".join(parts) + "}"
-
-    @abstractmethod
-    def _viewed(self, view: View) -> Self: ...
-
-    def torch(self) -> Self:
-        """The same object with torch tensors for arrays. They share its memory.
-
-        On a GPU, each is handed to the stream that is current when it is first looked up.
-        """
-        return self._viewed(torch_view)
-
-    def jax(self) -> Self:
-        """The same object with JAX arrays, on the same device.
-
-        They share its memory, except that JAX narrows 64-bit types unless `jax_enable_x64` is set.
-        """
-        return self._viewed(jax_view)
-
-
-class _Drawn(_ArrayTree):
-    """What slices and transitions have in common."""
-
-    __slots__ = ("_batch", "_metadata")
-
-    def __init__(self, core: Any, view: View = plain_view) -> None:
-        super().__init__(core.fields(), view)
-        self._batch = core
-        self._metadata: dict[str, Any] = {}
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({self._describe()})"
+    def _parts(self) -> Parts:
+        return Parts(*(getattr(self._source, name) for name in Parts._fields))
 
     def _viewed(self, view: View) -> Self:
-        return type(self)(self._batch, view)
+        return type(self)(self._source, view)
 
     def _get(self, name: str) -> Any:
-        if name not in self._metadata:
-            self._metadata[name] = self._view(getattr(self._batch, name)(), False)
-        return self._metadata[name]
+        if name not in self._attributes:
+            self._attributes[name] = self._view(*self._source.attributes.get(name))
+        return self._attributes[name]
 
     @property
     def ids(self) -> Any:
         """[B]: names for `update` and `update_priorities`. Opaque NumPy records, to index, join or pickle."""
-        if "ids" not in self._metadata:
-            self._metadata["ids"] = _ids.from_bytes(self._batch.ids())
-        return self._metadata["ids"]
+        return _ids.as_records(self._source.ids)
 
     @property
     def env(self) -> Any:
@@ -116,17 +60,30 @@ class _Drawn(_ArrayTree):
         """float32 [B]: probability ** -beta, divided by its largest value in the batch or in the table."""
         if normalize not in ("batch", "table"):
             raise InvalidArgument(f'normalize must be "batch" or "table", got {normalize!r}')
-        return self._view(self._batch.weights(as_float("beta", beta), normalize == "table"), False)
+        source = self._source
+        if isinstance(source, Source):
+            return self._view(source.core.weights(as_float("beta", beta), normalize == "table"), False)
+        # These may be JAX's tracers, and so may `beta`.
+        if isinstance(beta, int | float) and not 0 <= beta < np.inf:
+            raise InvalidArgument(f"beta must be a number from 0 up, got {beta}")
+        chances = source.attributes.get("probability")[0]
+        least = source.least_probability if normalize == "table" or chances.size == 0 else chances.min()
+        return self._view(((least / chances) ** beta).astype("float32"), False)
 
 
-class Batch(_Drawn):
+class Batch(Drawn):
     """B slices of T steps: a mapping from field names to arrays of shape [B, T, ...], or [T, B, ...] if time-major.
 
     The arrays are the caller's own: writable, and unchanged by anything that happens to the table or the server.
-    They are NumPy's, or from a GPU table, but for over gRPC, `GpuArray`s.
+    They are NumPy's, or from a GPU table, but for over gRPC, `GpuArray`s. A batch can be pickled, and is a JAX pytree.
     """
 
     __slots__ = ()
+
+    @property
+    def time_major(self) -> bool:
+        """Whether time is the first axis."""
+        return bool(self._source.layout)
 
     @property
     def is_first(self) -> Any:
@@ -159,63 +116,42 @@ class Batch(_Drawn):
         return self._get("steps")
 
 
-class Rows(_ArrayTree):
+class Rows(ArrayTree):
     """A mapping from field names to arrays of shape [B, ...]."""
 
     __slots__ = ()
 
-    def __repr__(self) -> str:
-        return f"Rows({self._describe()})"
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._storage, self._view)
 
     def _viewed(self, view: View) -> Self:
-        return type(self)(self._arrays, view)
+        return type(self)(self._storage, view)
 
 
-class Transitions(_Drawn):
+class Transitions(Drawn):
     """B transitions, each of k <= n_step steps: a mapping from field names to their first rows, as [B, ...].
 
     The reward field holds the discounted sum over the k steps instead: as float64 if it is stored so, and otherwise
-    as float32. The target of a value is `t["reward"] + t.discount * value(t.next["obs"])`.
+    as float32. The target of a value is `t["reward"] + t.discount * value(t.next["obs"])`. Transitions can be pickled,
+    and are a JAX pytree.
     """
 
-    __slots__ = ("_reward_field",)
-
-    def __init__(self, core: Any, view: View = plain_view, *, reward_field: str = "reward") -> None:
-        super().__init__(core, view)
-        self._reward_field = reward_field
-
-    def _viewed(self, view: View) -> Self:
-        return type(self)(self._batch, view, reward_field=self._reward_field)
+    __slots__ = ()
 
     @property
     def reward_field(self) -> str:
-        """The name of the field that was summed."""
-        return self._reward_field
+        """The name of the field, or of the group of fields, that was summed."""
+        return str(self._source.layout)
 
     @property
     def next(self) -> Rows:
         """Row k of each transition."""
-        if "next" not in self._metadata:
-            self._metadata["next"] = Rows(self._batch.next(), self._view)
-        return self._metadata["next"]  # type: ignore[no-any-return]
+        if "next" not in self._attributes:
+            storage: Any = self._source.next
+            self._attributes["next"] = Rows(storage, self._view)
+        return self._attributes["next"]  # type: ignore[no-any-return]
 
     @property
     def discount(self) -> Any:
         """float32 [B]: gamma ** k, or 0 if row k is terminal."""
         return self._get("discount")
-
-
-class Weights(_ArrayTree):
-    """One whole version of a published set of arrays. They are the caller's own copy."""
-
-    __slots__ = ("version",)
-
-    def __init__(self, version: int, arrays: _core.Arrays, view: View = plain_view) -> None:
-        super().__init__(arrays, view)
-        self.version = version
-
-    def __repr__(self) -> str:
-        return f"Weights(version={self.version}, {self._describe()})"
-
-    def _viewed(self, view: View) -> Self:
-        return type(self)(self.version, self._arrays, view)

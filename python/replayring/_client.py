@@ -1,9 +1,11 @@
 """The entry point for actors and learners."""
 
+import json
 import os
+import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, Literal, NoReturn, Self
+from typing import Any, Literal, Self
 
 from replayring import _core, _ids
 from replayring._arguments import (
@@ -24,12 +26,17 @@ from replayring._arguments import (
     as_timeout,
     as_token,
 )
-from replayring._batch import Batch, Transitions, Weights
-from replayring._errors import InvalidArgument
+from replayring._batch import Batch, Transitions
+from replayring._endpoint import Endpoint
+from replayring._errors import FailedPrecondition, InvalidArgument
 from replayring._samplers import Boundary
+from replayring._source import Source
+from replayring._storage import Storage
 from replayring._stream import Stream
 from replayring._table import Table, TableInfo, from_core, to_core
-from replayring._writer import Writer, close_on_exit
+from replayring._tree import flatten
+from replayring._weights import Weights, flatten_weights
+from replayring._writer import Writer, close_feeders, close_on_exit
 
 
 def _slice_arguments(
@@ -78,54 +85,88 @@ def _transition_arguments(
     )
 
 
+def _slices(time_major: bool, out: Mapping[str, Any] | None, core: _core.Batch) -> Batch:
+    source = Source(core, time_major)
+    if out is not None:
+        for name, _ in flatten(out):
+            source.fields.never_copy(name)
+    return Batch(source)
+
+
+def _transitions(reward: str, core: _core.Transitions) -> Transitions:
+    return Transitions(Source(core, reward))
+
+
 class Client:
     """A handle to one server, from `connect` or `Server.client`. Thread-safe, and a context manager.
 
     Every call that can block takes a `timeout` in seconds: omitted it is the client's, and None waits for ever.
     Calls ride out a lost server for that long, or for 30 seconds if it is None, and then raise `Unavailable`.
+
+    A client can be pickled, for a worker process. The copy connects when it is first used. It holds no token, and takes
+    one from its `token_file` or from the environment.
     """
 
-    def __init__(self, core: _core.Client, server: object = None) -> None:
-        self._client = core
-        self._server = server  # Kept alive for a local client.
+    def __init__(self, endpoint: Endpoint, core: _core.Client | None = None) -> None:
+        self._endpoint = endpoint
+        self._cores = [] if core is None else [core]  # Of several threads that connect at once, the first one wins.
+        self._writers: weakref.WeakSet[Writer] = weakref.WeakSet()
+        self._closed = False
+
+    def _link(self, timeout: float | None = None) -> _core.Client:
+        if not self._cores:
+            if self._closed:
+                raise FailedPrecondition("the client is closed")
+            self._cores.append(self._endpoint.open(timeout))
+            del self._cores[1:]
+        return self._cores[0]
 
     @property
     def transport(self) -> str:
         """How batches arrive: "grpc", "shm" or "local"."""
-        return self._client.transport()
+        return self._link().transport()
 
     @property
     def shards(self) -> list[str]:
         """The servers' addresses, in the order of their environment ids. Empty on the local transport."""
-        return self._client.shards()
+        return self._link().shards()
 
     def create_table(self, table: Table, *, timeout: TimeoutArgument = DEFAULT) -> None:
         """Does nothing if an equal table exists, and raises `FailedPrecondition` if a different one has the name."""
-        self._client.create_table(to_core(table), as_timeout(timeout))
+        seconds = as_timeout(timeout)
+        self._link(seconds).create_table(to_core(table), seconds)
 
     def delete_table(self, table: str, *, timeout: TimeoutArgument = DEFAULT) -> None:
         """Frees the table. Its writers, and the calls that wait on it, fail."""
-        self._client.delete_table(as_text("table", table), as_timeout(timeout))
+        seconds = as_timeout(timeout)
+        self._link(seconds).delete_table(as_text("table", table), seconds)
 
     def clear(self, table: str, *, timeout: TimeoutArgument = DEFAULT) -> None:
         """Empties the rings and queues, and resets the limiter. Leases and step numbers carry on."""
-        self._client.clear(as_text("table", table), as_timeout(timeout))
+        seconds = as_timeout(timeout)
+        self._link(seconds).clear(as_text("table", table), seconds)
 
     def tables(self, *, timeout: TimeoutArgument = DEFAULT) -> list[str]:
         """The tables' names, sorted."""
-        return self._client.tables(as_timeout(timeout))
+        seconds = as_timeout(timeout)
+        return self._link(seconds).tables(seconds)
 
     def info(self, table: str, *, timeout: TimeoutArgument = DEFAULT) -> TableInfo:
         """The table's configuration and counters."""
-        config, *counters = self._client.info(as_text("table", table), as_timeout(timeout))
+        seconds = as_timeout(timeout)
+        config, *counters = self._link(seconds).info(as_text("table", table), seconds)
         return TableInfo(from_core(config), *counters)
 
     def writer(self, table: str, *, envs: Any, timeout: TimeoutArgument = DEFAULT) -> Writer:
         """Leases environments: `envs` is a count, for the lowest free ids, or a sequence of ids."""
+        seconds = as_timeout(timeout)
         table = as_text("table", table)
         if isinstance(envs, Iterable) and getattr(envs, "ndim", 1) > 0:
-            return Writer(self._client.writer_for(table, envs, as_timeout(timeout)), self)
-        return Writer(self._client.writer(table, as_int("envs", envs), as_timeout(timeout)), self)
+            writer = Writer(self._link(seconds).writer_for(table, envs, seconds), self)
+        else:
+            writer = Writer(self._link(seconds).writer(table, as_int("envs", envs), seconds), self)
+        self._writers.add(writer)
+        return writer
 
     def sample(
         self,
@@ -161,10 +202,11 @@ class Client:
             out: The caller's own arrays, with any strides, for some or all of the fields.
             timeout: How long to wait for eligible starts, or for the limiter.
         """
+        seconds = as_timeout(timeout)
         arguments = _slice_arguments(
             batch_size, length, boundary, sampler, min_batch_size, fields, time_major, stack, seed
         )
-        return Batch(self._client.sample(as_text("table", table), arguments, out, as_timeout(timeout)))
+        return _slices(time_major, out, self._link(seconds).sample(as_text("table", table), arguments, out, seconds))
 
     def read(
         self,
@@ -183,8 +225,11 @@ class Client:
 
         Raises `NotFound` if any step is overwritten or not yet written. The other arguments are those of `sample`.
         """
-        return Batch(
-            self._client.read(
+        seconds = as_timeout(timeout)
+        return _slices(
+            time_major,
+            out,
+            self._link(seconds).read(
                 as_text("table", table),
                 envs,
                 starts,
@@ -193,8 +238,8 @@ class Client:
                 as_bool("time_major", time_major),
                 as_stacks(stack),
                 out,
-                as_timeout(timeout),
-            )
+                seconds,
+            ),
         )
 
     def stream(
@@ -218,13 +263,14 @@ class Client:
         The timeout is for each batch. A seed gives one sequence of different batches, of which the first is that of
         `sample`.
         """
+        seconds = as_timeout(timeout)
         arguments = _slice_arguments(
             batch_size, length, boundary, sampler, min_batch_size, fields, time_major, stack, seed
         )
-        core = self._client.stream(
-            as_text("table", table), arguments, as_optional_int("prefetch", prefetch), as_timeout(timeout)
+        core = self._link(seconds).stream(
+            as_text("table", table), arguments, as_optional_int("prefetch", prefetch), seconds
         )
-        return Stream(core, Batch, self)
+        return Stream(core, partial(_slices, time_major, None), self)
 
     def sample_transitions(
         self,
@@ -243,12 +289,13 @@ class Client:
         """Draws transitions of up to `n_step` steps: by default the sampler's, or else 1.
 
         One starts at any row that is not last, and has n_step more rows of its episode, or its episode's end, stored.
-        `reward` names the field to sum, which is in the batch whatever `fields` says. The other arguments are those
-        of `sample`.
+        `reward` names the field to sum, or a group whose fields are each summed. It is in the batch whatever `fields`
+        says. The other arguments are those of `sample`.
         """
+        seconds = as_timeout(timeout)
         arguments = _transition_arguments(batch_size, n_step, gamma, reward, sampler, fields, stack, seed)
-        core = self._client.sample_transitions(as_text("table", table), arguments, as_timeout(timeout))
-        return Transitions(core, reward_field=reward)
+        core = self._link(seconds).sample_transitions(as_text("table", table), arguments, seconds)
+        return _transitions(reward, core)
 
     def stream_transitions(
         self,
@@ -266,11 +313,12 @@ class Client:
         timeout: TimeoutArgument = DEFAULT,
     ) -> Stream[Transitions]:
         """Like `stream`, with batches as from `sample_transitions`."""
+        seconds = as_timeout(timeout)
         arguments = _transition_arguments(batch_size, n_step, gamma, reward, sampler, fields, stack, seed)
-        core = self._client.stream_transitions(
-            as_text("table", table), arguments, as_optional_int("prefetch", prefetch), as_timeout(timeout)
+        core = self._link(seconds).stream_transitions(
+            as_text("table", table), arguments, as_optional_int("prefetch", prefetch), seconds
         )
-        return Stream(core, partial(Transitions, reward_field=reward), self)
+        return Stream(core, partial(_transitions, reward), self)
 
     def update_priorities(
         self, table: str, ids: Any, priorities: Any, *, sampler: str | None = None, timeout: TimeoutArgument = DEFAULT
@@ -280,10 +328,11 @@ class Client:
         `sampler` may be left out if the table has just one prioritized sampler. An id whose start is gone is skipped,
         and counted in `info().stale_updates`.
         """
+        seconds = as_timeout(timeout)
         if priorities is None or isinstance(priorities, Mapping):
             raise InvalidArgument("priorities must be an array or a number; name their sampler with sampler=")
-        self._client.update_priorities(
-            as_text("table", table), _ids.to_bytes(ids), priorities, as_sampler(sampler), as_timeout(timeout)
+        self._link(seconds).update_priorities(
+            as_text("table", table), _ids.to_bytes(ids), priorities, as_sampler(sampler), seconds
         )
 
     def update(
@@ -301,24 +350,35 @@ class Client:
         Padded and overwritten rows are skipped. Where slices overlap, the last one wins, or with "add" all are summed.
         An id whose rows are all gone is counted in `info().stale_updates`.
         """
-        self._client.update(
+        seconds = as_timeout(timeout)
+        self._link(seconds).update(
             as_text("table", table),
             _ids.to_bytes(ids),
             values,
             as_int("offset", offset),
             as_text("reduce", reduce),
-            as_timeout(timeout),
+            seconds,
         )
 
-    def publish(self, name: str, arrays: Mapping[str, Any], *, timeout: TimeoutArgument = DEFAULT) -> int:
-        """Replaces the arrays published under `name`, such as a `state_dict()`. Returns their version, from 1."""
-        return self._client.publish(as_text("name", name), arrays, as_timeout(timeout))
+    def publish(self, name: str, arrays: Any, *, timeout: TimeoutArgument = DEFAULT) -> int:
+        """Replaces the arrays published under `name`, and returns their version, counted from 1.
+
+        `arrays` is a `state_dict()`, a JAX pytree, or any other nest of mappings, lists and tuples.
+        """
+        name, seconds = as_text("name", name), as_timeout(timeout)
+        try:
+            flat = flatten_weights(arrays)
+        except InvalidArgument as error:
+            raise InvalidArgument(f"weights {json.dumps(name, ensure_ascii=False)}: {error}") from None
+        return self._link(seconds).publish(name, flat, seconds)
 
     def fetch(self, name: str, *, newer_than: int = 0, timeout: TimeoutArgument = DEFAULT) -> Weights:
         """Waits for a version above `newer_than`, and returns the newest."""
-        return Weights(
-            *self._client.fetch(as_text("name", name), as_int("newer_than", newer_than), as_timeout(timeout))
+        seconds = as_timeout(timeout)
+        version, arrays, structure = self._link(seconds).fetch(
+            as_text("name", name), as_int("newer_than", newer_than), seconds
         )
+        return Weights(version, Storage.of_core(arrays), structure)
 
     def checkpoint(self, *, name: str | None = None, timeout: TimeoutArgument = DEFAULT) -> str:
         """Has the server save all that it has stored, and returns the file's path there once it is on the disk.
@@ -331,12 +391,19 @@ class Client:
                 under that name again, and `Server(restore=name)` starts from it.
             timeout: How long to wait for the save.
         """
+        seconds = as_timeout(timeout)
         named = None if name is None else as_text("name", name)
-        return os.fsdecode(self._client.checkpoint(named, as_timeout(timeout)))
+        return os.fsdecode(self._link(seconds).checkpoint(named, seconds))
 
     def close(self, *, timeout: TimeoutArgument = DEFAULT) -> None:
         """Closes this client's writers and streams, and ends the calls that wait in other threads."""
-        self._client.close(as_timeout(timeout))
+        self._closed = True
+        seconds = as_timeout(timeout)
+        try:
+            close_feeders(list(self._writers), timeout)
+        finally:
+            if self._cores:
+                self._cores[0].close(seconds)
 
     def __enter__(self) -> Self:
         return self
@@ -344,8 +411,8 @@ class Client:
     def __exit__(self, kind: object, *details: object) -> None:
         close_on_exit(self.close, failed=kind is not None)
 
-    def __reduce__(self) -> NoReturn:
-        raise TypeError("a replayring client cannot be pickled; pass the server's address and connect there")
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._endpoint,)
 
 
 def connect(
@@ -377,15 +444,23 @@ def connect(
         tls_key: One with its private key.
         tls_server_name: That the server's certificate must have. Default: the address's host.
     """
-    options = _core.ClientOptions(as_seconds(timeout))
-    options.transport = as_text("transport", transport)
-    options.token = None if token is None else as_token(token)
-    options.token_file = as_path("token_file", token_file)
-    options.tls = as_bool("tls", tls)
-    options.tls_ca = as_path("tls_ca", tls_ca)
-    options.tls_cert = as_path("tls_cert", tls_cert)
-    options.tls_key = as_path("tls_key", tls_key)
-    options.tls_server_name = None if tls_server_name is None else as_text("tls_server_name", tls_server_name)
-    if isinstance(address, Sequence) and not isinstance(address, str | bytes):
-        return Client(_core.connect_shards([as_text("address", each) for each in address], options))
-    return Client(_core.connect(as_text("address", address), options))
+    shards = isinstance(address, Sequence) and not isinstance(address, str | bytes)
+    endpoint = Endpoint(
+        [as_text("address", each) for each in address] if shards else as_text("address", address),
+        as_seconds(timeout),
+        transport=as_text("transport", transport),
+        token=None if token is None else as_token(token),
+        token_file=_as_full_path("token_file", token_file),
+        tls=as_bool("tls", tls),
+        tls_ca=_as_full_path("tls_ca", tls_ca),
+        tls_cert=_as_full_path("tls_cert", tls_cert),
+        tls_key=_as_full_path("tls_key", tls_key),
+        tls_server_name=None if tls_server_name is None else as_text("tls_server_name", tls_server_name),
+    )
+    return Client(endpoint, endpoint.open())
+
+
+def _as_full_path(name: str, value: PathArgument) -> str | None:
+    """A pickled client may connect from another working directory."""
+    path = as_path(name, value)
+    return path and os.path.join(os.getcwd(), path)

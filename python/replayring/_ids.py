@@ -8,10 +8,25 @@ from replayring._errors import InvalidArgument
 
 # C++'s SliceId.
 _DTYPE = np.dtype([("table", "u8"), ("env", "i8"), ("start", "i8"), ("rows", "i8"), ("length", "i8")])
+_WORDS = _DTYPE.itemsize // 4
 
 
 def from_bytes(data: bytearray) -> Any:
     return np.frombuffer(data, _DTYPE)
+
+
+def as_words(ids: Any) -> Any:
+    """uint32 [B, 10], a form that JAX keeps whole."""
+    return ids.view(np.uint32).reshape(-1, _WORDS) if getattr(ids, "dtype", None) == _DTYPE else ids
+
+
+def as_records(ids: Any) -> Any:
+    """The inverse of `as_words`."""
+    if isinstance(ids, np.ndarray) and ids.dtype == _DTYPE:
+        return ids
+    if getattr(ids, "dtype", None) != np.uint32 or ids.shape[-1:] != (_WORDS,):
+        raise InvalidArgument("this batch has lost its ids, because a function was mapped over all of its leaves")
+    return np.array(ids, order="C").view(_DTYPE)[..., 0]
 
 
 def to_bytes(ids: Any) -> bytes:

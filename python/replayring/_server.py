@@ -1,7 +1,7 @@
 """A server inside the caller's process."""
 
 from collections.abc import Iterable, Mapping
-from typing import Literal, Self
+from typing import Literal, NoReturn, Self
 
 from replayring import _core
 from replayring._arguments import (
@@ -16,6 +16,7 @@ from replayring._arguments import (
     as_token,
 )
 from replayring._client import Client
+from replayring._endpoint import Endpoint
 from replayring._errors import InvalidArgument
 from replayring._exit import prepare_to_save
 from replayring._table import Table, to_core
@@ -130,9 +131,9 @@ class Server:
 
         It may do anything, unless it is given a token.
         """
-        options = _core.ClientOptions(as_seconds(timeout))
-        options.token = None if token is None else as_token(token)
-        return Client(self._server.client(options), self)
+        secret = None if token is None else as_token(token)
+        endpoint = Endpoint(self.address, as_seconds(timeout), token=secret, local=self._server)
+        return Client(endpoint, endpoint.open())
 
     def stop(self) -> None:
         """Fails the requests that wait, saves if there is a `checkpoint_dir`, and frees the tables.
@@ -146,3 +147,6 @@ class Server:
 
     def __exit__(self, *exception: object) -> None:
         self.stop()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a replayring server cannot be pickled; pass its address or a client")

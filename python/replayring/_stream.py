@@ -1,7 +1,7 @@
 """Batches drawn ahead of use."""
 
 from collections.abc import Callable
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, NoReturn, Self, TypeVar
 
 from replayring import _core
 from replayring._arguments import DEFAULT, TimeoutArgument, as_timeout
@@ -42,3 +42,6 @@ class Stream(Generic[Item]):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a replayring stream cannot be pickled; pass the client, and open a stream there")

@@ -2,28 +2,54 @@
 
 import warnings
 import weakref
-from collections.abc import Callable, Mapping
-from typing import Any, Self
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
+from typing import Any, NoReturn, Protocol, Self
 
 from replayring import _core
 from replayring._arguments import DEFAULT, TimeoutArgument, as_text, as_timeout
-from replayring._errors import Error
+from replayring._batch import Batch, Transitions
+from replayring._copied_slices import OpenSlices, check_copyable
+from replayring._errors import Error, InvalidArgument
+from replayring._exit import at_end, prepare_to_send
 
-_DROPPED_WRITER_SECONDS = 5.0
 _FAILED_BLOCK_SECONDS = 2.0
+
+
+class Feeder(Protocol):
+    """Holds rows back from a writer, as a Recorder does with each environment's latest observation."""
+
+    def close(self, timeout: float | None) -> None:
+        """Writes them. A timeout of None is the client's."""
+
+
+def close_feeders(writers: Iterable["Writer"], timeout: TimeoutArgument) -> None:
+    """Call it before the writers are closed. It tries every feeder, even if one raises."""
+    with ExitStack() as stack:
+        for writer in writers:
+            for feeder in list(writer._feeders):
+                stack.callback(feeder.close, None if timeout is DEFAULT else timeout)
 
 
 def _close_dropped(core: _core.Writer, client: object) -> None:  # The client only has to live until now.
     try:
-        core.close(_DROPPED_WRITER_SECONDS)
+        core.close_unattended()
     except Error as error:
         warnings.warn(f"a replayring writer was dropped without being closed: {error}", RuntimeWarning, stacklevel=1)
 
 
-def _as_pairs(priority: Any) -> list[tuple[str, Any]]:
+def _as_pairs(priority: Any) -> list[tuple[str, Any]] | None:
+    if priority is None:
+        return None
     if not isinstance(priority, Mapping):
         return [("", priority)]
     return [(as_text("a sampler's name", name), value) for name, value in priority.items()]
+
+
+def _refuse_transitions() -> NoReturn:
+    raise InvalidArgument(
+        "transitions are not consecutive steps, and their rewards are sums; to copy steps, extend with a batch from read"
+    )
 
 
 def close_on_exit(close: Callable[..., None], *, failed: bool) -> None:
@@ -44,14 +70,16 @@ class Writer:
     has a row of its own, with `is_last` set.
 
     Arrays may be anything with DLPack or the buffer protocol, or lists. They are converted between float widths,
-    between integer types if every value fits, and from bools and integers to floats. A call that raises has stored
+    between integer types, and from bools and integers to floats, if every value fits. A call that raises has stored
     nothing. Once a call returns its arrays may be reused, and its steps are sent within a few milliseconds.
     """
 
     def __init__(self, core: _core.Writer, client: object) -> None:
         self._writer = core
-        # Also runs at exit, so that a script that never closes its writer loses no step.
-        weakref.finalize(self, _close_dropped, core, client)
+        self._open_slices = OpenSlices()
+        self._feeders: weakref.WeakSet[Feeder] = weakref.WeakSet()
+        prepare_to_send()
+        at_end(self, _close_dropped, core, client)  # So that a script that never closes its writer loses no step.
 
     @property
     def envs(self) -> list[int]:
@@ -83,13 +111,45 @@ class Writer:
             envs: The table ids that the rows are for, if they are not all of `self.envs`.
             mask: bool [E]. Rows where it is false are skipped.
             priority: By the name of a prioritized sampler, one number or [E]; without the mapping if there is just
-                one. Default: the largest priority among the starts that are eligible now, or else 1.
+                one. Default: the largest priority among the starts that are eligible now, or else 1. A final row gets
+                that of the row before it.
             timeout: How long to wait for a limiter or a full queue, or if the writer's buffer is full.
         """
+        if type(step) is Transitions:
+            _refuse_transitions()
         seconds = None if timeout is DEFAULT else as_timeout(timeout)
-        self._writer.append(
-            step, is_last, is_terminal, envs, mask, None if priority is None else _as_pairs(priority), seconds
-        )
+        self._writer.append(step, is_last, is_terminal, envs, mask, _as_pairs(priority), seconds)
+        self._open_slices.sequels.clear()
+
+    def step(
+        self,
+        step: Mapping[str, Any],
+        *,
+        terminated: Any = False,
+        truncated: Any = False,
+        final: Mapping[str, Any] | None = None,
+        envs: Any = None,
+        mask: Any = None,
+        priority: Any = None,
+        timeout: TimeoutArgument = DEFAULT,
+    ) -> None:
+        """Stores one call of `env.step`: a row for each environment, and a final row for each episode that has ended.
+
+        Args:
+            step: Every field, as [E, ...]: the observation that was acted on, the action, and the reward.
+            terminated: One bool, or bool [E]: the step ended the episode for good.
+            truncated: Likewise: the step ended it early, as a time limit does.
+            final: What the step led to, such as `{"obs": next_obs}`, as [E, ...]. It is stored only where the episode
+                has ended. Fields that it leaves out are zeros.
+            envs: As for `append`.
+            mask: As for `append`. It skips the final row too.
+            priority: As for `append`.
+            timeout: As for `append`.
+        """
+        if type(step) is Transitions:
+            _refuse_transitions()
+        self._writer.step(step, terminated, truncated, final, envs, mask, _as_pairs(priority), as_timeout(timeout))
+        self._open_slices.sequels.clear()
 
     def extend(
         self,
@@ -101,10 +161,21 @@ class Writer:
         priority: Any = None,
         timeout: TimeoutArgument = DEFAULT,
     ) -> None:
-        """Like `append`, for T steps at once: fields are [E, T, ...], and flags and priorities one or [E, T]."""
-        self._writer.extend(
-            steps, is_last, is_terminal, envs, None if priority is None else _as_pairs(priority), as_timeout(timeout)
-        )
+        """Like `append`, for T steps at once: fields are [E, T, ...], and flags and priorities one or [E, T].
+
+        A `Batch`, as from `Client.read`, brings its own `is_last` and `is_terminal` unless you give others.
+        """
+        sequels = {}
+        if isinstance(steps, Batch):
+            check_copyable(steps)
+            if is_last is None:
+                sequels = self._open_slices.follow(self.envs if envs is None else self._writer.listed_envs(envs), steps)
+                is_last = steps.is_last
+            is_terminal = steps.is_terminal if is_terminal is None else is_terminal
+        elif isinstance(steps, Transitions):
+            _refuse_transitions()
+        self._writer.extend(steps, is_last, is_terminal, envs, _as_pairs(priority), as_timeout(timeout))
+        self._open_slices.sequels = sequels
 
     def end_episode(
         self,
@@ -113,10 +184,15 @@ class Writer:
         is_terminal: Any = False,
         envs: Any = None,
         mask: Any = None,
+        priority: Any = None,
         timeout: TimeoutArgument = DEFAULT,
     ) -> None:
-        """Appends the final observation, with `is_last` set. Fields that `step` leaves out are zeros."""
-        self._writer.end_episode(step, is_terminal, envs, mask, as_timeout(timeout))
+        """Appends the final observation, with `is_last` set. Fields that `step` leaves out are zeros.
+
+        Without a `priority`, the row has that of the row before it.
+        """
+        self._writer.end_episode(step, is_terminal, envs, mask, _as_pairs(priority), as_timeout(timeout))
+        self._open_slices.sequels.clear()
 
     def flush(self, *, timeout: TimeoutArgument = DEFAULT) -> None:
         """Returns once everything appended so far can be sampled."""
@@ -127,10 +203,17 @@ class Writer:
 
         If the flush fails, the lease is released all the same, and the error counts the unsent steps.
         """
-        self._writer.close(as_timeout(timeout))
+        seconds = as_timeout(timeout)
+        try:
+            close_feeders([self], timeout)
+        finally:
+            self._writer.close(seconds)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: object, *details: object) -> None:
         close_on_exit(self.close, failed=kind is not None)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a replayring writer cannot be pickled; pass the client, and make a writer there")

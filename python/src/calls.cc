@@ -6,6 +6,11 @@
 #include "core/process_end.h"
 
 namespace replayring::python {
+namespace {
+
+thread_local std::string pending_warning;
+
+}  // namespace
 
 nb::object CallHelper(const char* module, const char* function, nb::handle first, nb::handle second) {
   // The package imports its helpers before it calls anything here.
@@ -42,7 +47,14 @@ void WithoutGil(absl::FunctionRef<void()> work) {
   HoldIfEnding();
   EnterPython([&] { return (PyEval_RestoreThread(state), true); });
   if (thrown) std::rethrow_exception(thrown);
+  if (pending_warning.empty() || PyErr_Occurred() != nullptr) return;
+  const std::string message = std::exchange(pending_warning, {});
+  if (EnterPython([&] { return PyErr_WarnEx(PyExc_RuntimeWarning, message.c_str(), /*stack_level=*/2); }) != 0) {
+    throw nb::python_error();
+  }
 }
+
+void WarnAfterCall(const std::string& message) { pending_warning = message; }
 
 bool SignalRaised() {
   if (gettid() != getpid()) return false;  // Python handles signals on the main thread alone.

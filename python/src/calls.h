@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <optional>
+#include <string>
 #include <type_traits>
 #include <utility>
 
@@ -56,6 +57,9 @@ auto Blocking(Call call) {
   WithoutGil([&] { result = call(); });
   return Check(std::move(result));
 }
+
+// For ClientOptions::warn: issues a Python warning once this thread has the GIL again.
+void WarnAfterCall(const std::string& message);
 
 // For ClientOptions::interrupted: runs Python's signal handlers, and says whether one raised.
 bool SignalRaised();

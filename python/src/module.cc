@@ -11,20 +11,27 @@ namespace {
 
 void BindArrays(nb::module_& module) {
   nb::class_<Arrays>(module, "Arrays")
-      .def("names",
-           [](const Arrays& arrays) {
-             Names names;
-             for (const auto& [name, array] : arrays) names.push_back(name);
-             return names;
-           })
       .def(
-          "find",
-          [](const Arrays& arrays, std::string_view name) -> std::optional<std::pair<nb::object, bool>> {
-            const Array* array = arrays.Find(name);
-            if (array == nullptr) return std::nullopt;
-            return std::pair(ToPython(*array), array->dtype() == DType::kBFloat16);
+          "index",
+          [](const Arrays& arrays) {
+            nb::dict positions;
+            int64_t largest = 0;
+            size_t next = 0;
+            for (const auto& [name, array] : arrays) {
+              positions[nb::str(name.data(), name.size())] = next++;
+              largest = std::max(largest, array.size_bytes());
+            }
+            return std::pair(std::move(positions), largest);
           },
-          "The array and whether it holds the bits of bfloat16s, or None.");
+          "The position of each name, and the bytes of the largest array.")
+      .def(
+          "at",
+          [](const Arrays& arrays, size_t position) {
+            if (position >= arrays.size()) throw nb::index_error();
+            const Array& array = arrays.item(position).second;
+            return std::pair(ToPython(array), array.dtype() == DType::kBFloat16);
+          },
+          "The array, and whether it holds the bits of bfloat16s.");
 }
 
 void BindClient(nb::module_& module) {
@@ -58,7 +65,8 @@ void BindClient(nb::module_& module) {
       .def("fetch",
            [](const Client& self, std::string_view name, int64_t newer_than, Seconds timeout) {
              Weights weights = Blocking([&] { return self.Fetch(name, newer_than, ToTimeout(timeout)); });
-             return std::pair(weights.version, std::move(weights.arrays));
+             return std::tuple(weights.version, std::move(weights.arrays),
+                               nb::bytes(weights.structure.data(), weights.structure.size()));
            })
       .def("checkpoint",
            [](const Client& self, std::optional<std::string_view> name, Seconds timeout) {
@@ -108,6 +116,11 @@ NB_MODULE(_core, module) {
   // This comes after the program's own exit handlers, and before CUDA and the other libraries shut down.
   Py_AtExit(RunEndTasks);
   module.def("run_end_tasks", [] { WithoutGil(RunEndTasks); });
+  // Signals are put off only while there is something to save, so this stands in for that.
+  module.def("send_steps_on_signals", [] {
+    [[maybe_unused]] static const auto* const kTask = new EndTask(EndTask::Stage::kSave, [](Ending, Wait&) {});
+  });
+  module.attr("STRUCTURE_NAME") = Weights::kStructureName;
   module.def("catch_default_signals", CatchDefaultSignals);
   module.def("leave_handler_alone", LeaveHandlerAlone);
   BindMemory(module);

@@ -8,8 +8,11 @@ namespace replayring::python {
 void BindOptions(nb::module_& module) {
   nb::class_<ClientOptions>(module, "ClientOptions")
       .def("__init__",
-           [](ClientOptions* self, double timeout) {
-             new (self) ClientOptions{.timeout = timeout, .interrupted = SignalRaised};
+           [](ClientOptions* self, double timeout, Seconds connect_timeout) {
+             new (self) ClientOptions{.timeout = timeout,
+                                      .interrupted = SignalRaised,
+                                      .connect_timeout = ToTimeout(connect_timeout),
+                                      .warn = WarnAfterCall};
            })
       .def_rw("transport", &ClientOptions::transport)
       .def_rw("token", &ClientOptions::token)

@@ -63,6 +63,7 @@ void BindBatches(nb::module_& module) {
       .def("start", [](const Drawn& self) { return ToPython(self.start()); })
       .def("probability", [](const Drawn& self) { return ToPython(self.probability()); })
       .def("ids", [](const Drawn& self) { return nb::bytearray(self.ids().data(), self.ids().size_bytes()); })
+      .def("least_probability", &Drawn::least_probability)
       .def("weights", [](const Drawn& self, double beta, bool over_table) {
         return ToPython(Check(self.Weights(beta, over_table ? Normalize::kTable : Normalize::kBatch)));
       });

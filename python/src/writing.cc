@@ -42,6 +42,8 @@ struct NamedWriter {
 void BindWriting(nb::module_& module, nb::class_<Client>& client) {
   nb::class_<NamedWriter>(module, "Writer")
       .def("envs", [](const NamedWriter& self) { return self.writer.envs(); })
+      .def("listed_envs", [](const NamedWriter& self,
+                             const nb::object& envs) { return ToIntegers(envs, {"table", self.table, "envs"}); })
       .def("closed", [](const NamedWriter& self) { return self.writer.closed(); })
       .def("append",
            [](NamedWriter& self, const Object& step, const Object& is_last, const Object& is_terminal,
@@ -65,12 +67,26 @@ void BindWriting(nb::module_& module, nb::class_<Client>& client) {
            })
       .def("end_episode",
            [](NamedWriter& self, const Object& step, const Object& is_terminal, const Object& envs, const Object& mask,
-              Seconds timeout) {
+              const Object& priority, Seconds timeout) {
              const Arrays fields = self.Fields(step.value_or(nb::none()));
              const EndEpisodeOptions options{self.ToFlag("is_terminal", is_terminal), self.Envs(envs), self.Mask(mask),
-                                             ToTimeout(timeout)};
+                                             self.ToPriorities(priority), ToTimeout(timeout)};
              Blocking([&] { return self.writer.EndEpisode(fields, options); });
            })
+      .def("step",
+           [](NamedWriter& self, const Object& step, const Object& terminated, const Object& truncated,
+              const Object& final, const Object& envs, const Object& mask, const Object& priority, Seconds timeout) {
+             const Arrays fields = self.Fields(step.value_or(nb::none()));
+             const StepOptions options{self.ToFlag("terminated", terminated),
+                                       self.ToFlag("truncated", truncated),
+                                       final ? std::optional(self.Fields(*final)) : std::nullopt,
+                                       self.Envs(envs),
+                                       self.Mask(mask),
+                                       self.ToPriorities(priority),
+                                       ToTimeout(timeout)};
+             Blocking([&] { return self.writer.Step(fields, options); });
+           })
+      .def("close_unattended", [](NamedWriter& self) { Blocking([&] { return self.writer.CloseUnattended(); }); })
       .def("flush",
            [](NamedWriter& self, Seconds timeout) {
              Blocking([&] { return self.writer.Flush(ToTimeout(timeout)); });

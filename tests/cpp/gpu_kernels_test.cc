@@ -198,16 +198,15 @@ TEST(GpuTransitionsTest, ScalarAndVectorRewardsOfEveryDTypeSumAsOnTheCpu) {
       ExpectLikeCpu(2, [&](Side& side) {
         const DType sum = dtype == DType::kFloat64 ? dtype : DType::kFloat32;
         const GatherPlan slices = DrawTransitions(side, kCapacity, kCount);
-        TransitionPlan plan{.now = slices,
-                            .next = slices,
-                            .next_starts = side.List(kCount, 0, 0).data(),
-                            .n_step = side.Draw(1, 6),
-                            .gamma = 0.97,
-                            .reward = side.Ring(kCapacity, elements, dtype),
-                            .reward_dtype = dtype,
-                            .out_returns = side.Device(sum, {kCount, elements}).bytes(),
-                            .out_discounts = side.Host(DType::kFloat32, {kCount}).data<float>(),
-                            .out_rows = side.Host(DType::kInt32, {kCount}).data<int32_t>()};
+        TransitionPlan plan{
+            .now = slices,
+            .next = slices,
+            .next_starts = side.List(kCount, 0, 0).data(),
+            .n_step = side.Draw(1, 6),
+            .gamma = 0.97,
+            .rewards = {{side.Ring(kCapacity, elements, dtype), dtype, side.Device(sum, {kCount, elements}).bytes()}},
+            .out_discounts = side.Host(DType::kFloat32, {kCount}).data<float>(),
+            .out_rows = side.Host(DType::kInt32, {kCount}).data<int32_t>()};
         plan.next.starts = {plan.next_starts, kCount};
         plan.now.out_envs = side.List(kCount, 0, 0).data();
         plan.now.out_starts = side.List(kCount, 0, 0).data();

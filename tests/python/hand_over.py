@@ -12,5 +12,4 @@ def _view(array, bfloat16):
 
 def install(assign=setattr):
     """From now on, a batch's array is handed to a stream when it is first looked up, and copied to the host there."""
-    for kind in _batch._Drawn.__subclasses__():
-        assign(kind.__init__, "__defaults__", (_view,))
+    assign(_batch.Drawn.__init__, "__defaults__", (_view,))

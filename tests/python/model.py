@@ -132,8 +132,10 @@ class Model:
     def store(self, call):
         default = max(self.priorities().values(), default=1)
         for env, rows in call.items():
-            for row in rows:
-                row.priority = default if row.priority is None else row.priority
+            for before, row in zip([*(self.rings[env].rows[-1:] or [None]), *rows], rows, strict=False):
+                inherits = row.is_last and before is not None and not before.is_last
+                if row.priority is None:
+                    row.priority = before.priority if inherits else default
             self.rings[env].add(rows)
             self._enqueue(env)
 

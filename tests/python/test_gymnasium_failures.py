@@ -46,7 +46,7 @@ def test_after_the_environment_raises_its_episode_ends_at_the_last_known_observa
 
 
 @pytest.mark.parametrize("closed", ["writer", "client"])
-def test_closing_after_the_writer_leaves_the_episode_interrupted(server, connect, transport, closed):
+def test_a_writer_that_closes_first_still_gets_the_final_observation(server, connect, transport, closed):
     recording = Recording(connect(server, transport), Counter(first=10))
     recording.env.reset()
     recording.env.step(1)
@@ -55,7 +55,7 @@ def test_closing_after_the_writer_leaves_the_episode_interrupted(server, connect
     recording.env.close()
     assert recording.env.unwrapped.closed
     recording.client = connect(server, transport)
-    assert recording.rows() == [(10, 1, 110), (11, "interrupted")]
+    assert recording.rows() == [(10, 1, 110), (11, 2, 111), (12, "truncated")]
 
 
 def test_close_reports_a_lost_lease_and_still_closes_the_environment(server, connect):

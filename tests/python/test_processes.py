@@ -1,7 +1,5 @@
 """`fork`, and the end of an interpreter."""
 
-import pickle
-
 import pytest
 
 from tables import rows, stored, table
@@ -134,11 +132,6 @@ def test_a_writer_that_is_never_closed_loses_no_step(server, connect, python, re
     assert python(script).wait() == status
     assert stored(client, 1000) == list(range(1000))
     assert rows(client, 1, start=999).is_interrupted.all()
-
-
-def test_pickling_a_client_says_what_to_do_instead(client):
-    with pytest.raises(TypeError, match="address"):
-        pickle.dumps(client)
 
 
 def test_a_server_and_its_clients_work_on_one_cpu(python, transport):

@@ -193,7 +193,7 @@ def test_a_list_of_addresses_reaches_connect_untouched(server, client, monkeypat
 
 def test_bad_arguments_are_refused(server, client):
     with pytest.raises(rr.InvalidArgument, match="makes a new client"):
-        ReplayDataset(client, "t", batch_size=8)
+        ReplayDataset(server, "t", batch_size=8)
     with pytest.raises(rr.InvalidArgument, match=r"Client\.stream: .*n_step"):
         ReplayDataset(server.address, "t", batch_size=8, n_step=3)
     with pytest.raises(rr.InvalidArgument, match="must return a client"):

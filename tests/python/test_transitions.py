@@ -123,3 +123,16 @@ def test_torch_views_share_the_memory_of_transitions(client, writer):
     client.update_priorities("t", view.ids, torch.zeros(4, requires_grad=True))
     with pytest.raises(rr.Timeout, match="priority 0"):
         client.sample_transitions("t", batch_size=1, sampler="per", timeout=0)
+
+
+@pytest.mark.parametrize("fields", [None, ["obs"], ["reward/b"]])
+def test_each_field_of_a_group_of_rewards_is_summed(client, fields):
+    reward = {"a": rr.Field("float32"), "b": rr.Field("float64", 2)}
+    with new_writer(client, {"reward": reward, "obs": rr.Field("int64"), "rewarded": rr.Field("int8")}) as writer:
+        ones = np.ones((1, 4), int)
+        writer.extend({"reward": {"a": ones, "b": np.ones((1, 4, 2))}, "obs": ones, "rewarded": ones})
+        writer.flush()
+        t = client.sample_transitions("t", batch_size=2, n_step=3, gamma=0.9, fields=fields)
+    np.testing.assert_allclose(t["reward"]["a"], np.full(2, 2.71, np.float32), rtol=1e-6, strict=True)
+    np.testing.assert_allclose(t["reward"]["b"], np.full((2, 2), 2.71), strict=True)
+    assert fields is not None or t["rewarded"].tolist() == [1, 1]

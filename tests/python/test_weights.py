@@ -76,7 +76,7 @@ def test_a_fetch_is_never_half_of_two_versions(client):
 
 
 @pytest.mark.parametrize(
-    "arrays", [{}, [1.0], {"w": "text"}, {"w": None}, {0: [1.0]}, {"a": [1], "a/b": [1]}], ids=repr
+    "arrays", [{}, [1.0], {"w": "text"}, {"w": None}, {0.5: [1.0]}, {"a": [1], "a/b": [1]}], ids=repr
 )
 def test_a_refused_publish_keeps_the_old_version(client, arrays):
     client.publish("policy", {"w": [1]})

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstring>
 #include <tuple>
 #include <utility>
@@ -41,17 +42,48 @@ To Cast(From value) {
   }
 }
 
-// The loops below are inlined twice, so that the compiler can vectorize the contiguous case.
+// Works on the bits, so that the compiler can vectorize it for the 16-bit floats too.
+template <typename Float>
+bool IsInfinite(const std::byte* at) {
+  if constexpr (std::is_same_v<Float, float>) {
+    return (Load<uint32_t>(at) & 0x7fffffff) == 0x7f800000;
+  } else {
+    return (Load<uint16_t>(at) & 0x7fff) == (std::is_same_v<Float, Float16> ? 0x7c00 : 0x7f80);
+  }
+}
+
+// The two loops below are inlined twice, so that the compiler can vectorize the contiguous case.
 template <typename From, typename To>
-[[gnu::always_inline]] inline bool CastAll(const std::byte* from, std::byte* to, const Axis axis) {
-  uint8_t misfits = 0;
+[[gnu::always_inline]] inline void CastAll(const std::byte* from, std::byte* to, const Axis axis) {
   for (int64_t i = 0; i < axis.size; ++i) {
-    const auto value = Load<From>(from + i * axis.from_stride);
-    if constexpr (std::is_integral_v<To>) misfits |= !std::in_range<To>(value);
-    const To converted = Cast<To>(value);
+    const To converted = Cast<To>(Load<From>(from + i * axis.from_stride));
     std::memcpy(to + i * axis.to_stride, &converted, sizeof(To));
   }
-  return misfits == 0;
+}
+
+// Whether an element that has been converted may have lost its value. An infinity may also have been one before.
+template <typename From, typename To>
+[[gnu::always_inline]] inline bool AnyMayMisfit(const std::byte* from, const std::byte* to, const Axis axis) {
+  uint8_t found = 0;
+  for (int64_t i = 0; i < axis.size; ++i) {
+    if constexpr (std::is_integral_v<To>) {
+      found |= !std::in_range<To>(Load<From>(from + i * axis.from_stride));
+    } else {
+      found |= IsInfinite<To>(to + i * axis.to_stride);
+    }
+  }
+  return found != 0;
+}
+
+// Names the first element that has lost its value, if any has.
+template <typename From, typename To>
+[[gnu::cold]] absl::Status FindMisfit(const std::byte* from, const std::byte* to, const Axis axis, DType dtype) {
+  for (int64_t i = 0; i < axis.size; ++i, from += axis.from_stride, to += axis.to_stride) {
+    if (!AnyMayMisfit<From, To>(from, to, {1, 0, 0})) continue;
+    const auto value = Cast<std::conditional_t<std::is_arithmetic_v<From>, From, float>>(Load<From>(from));
+    if (!std::isinf(value)) return InvalidArgument("{} does not fit {}", +value, DTypeName(dtype));
+  }
+  return absl::OkStatus();
 }
 
 // Returns false if there is no vector kernel for this pair of types.
@@ -81,17 +113,17 @@ absl::Status ConvertLine(const std::byte* from, std::byte* to, const Axis axis) 
       }
     }
   } else if constexpr (CanConvert(static_cast<DType>(kFrom), static_cast<DType>(kTo))) {
-    if (dense && ConvertWithVectors(static_cast<DType>(kFrom), static_cast<DType>(kTo), from, axis.size, to)) {
-      return absl::OkStatus();
+    constexpr auto kFromDType = static_cast<DType>(kFrom);
+    constexpr auto kToDType = static_cast<DType>(kTo);
+    const Axis contiguous{axis.size, sizeof(From), sizeof(To)};
+    if (!dense) {
+      CastAll<From, To>(from, to, axis);
+    } else if (!ConvertWithVectors(kFromDType, kToDType, from, axis.size, to)) {
+      CastAll<From, To>(from, to, contiguous);
     }
-    [[maybe_unused]] const bool fit =
-        dense ? CastAll<From, To>(from, to, {axis.size, sizeof(From), sizeof(To)}) : CastAll<From, To>(from, to, axis);
-    if constexpr (std::is_integral_v<To>) {
-      for (int64_t i = 0; !fit && i < axis.size; ++i) {
-        const auto value = Load<From>(from + i * axis.from_stride);
-        if (!std::in_range<To>(value)) {
-          return InvalidArgument("{} does not fit {}", std::to_string(value), DTypeName(static_cast<DType>(kTo)));
-        }
+    if constexpr (!AlwaysFits(kFromDType, kToDType)) {
+      if (dense ? AnyMayMisfit<From, To>(from, to, contiguous) : AnyMayMisfit<From, To>(from, to, axis)) {
+        return FindMisfit<From, To>(from, to, axis, kToDType);
       }
     }
   }

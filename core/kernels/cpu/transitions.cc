@@ -1,5 +1,7 @@
 // Gathers transitions: each task finds where its own end, sums their rewards and copies their two rows.
 #include <algorithm>
+#include <atomic>
+#include <cmath>
 
 #include "core/divider.h"
 #include "core/kernels/cpu/convert.h"
@@ -12,15 +14,15 @@ namespace {
 constexpr int64_t kTransitionsAhead = 12;
 
 template <typename Return>
-void SumRewards(const TransitionPlan& plan, int64_t begin, int64_t end) {
+void SumRewards(const TransitionPlan& plan, const TransitionPlan::Reward& reward, int64_t begin, int64_t end) {
   const GatherPlan& now = plan.now;
   const Divider ring(now.capacity);
-  const DoubleLoader load = LoaderOf(plan.reward_dtype);
-  const int64_t element_bytes = DTypeSize(plan.reward_dtype);
-  const int64_t elements = plan.reward.row_bytes / element_bytes;
+  const DoubleLoader load = LoaderOf(reward.dtype);
+  const int64_t element_bytes = DTypeSize(reward.dtype);
+  const int64_t elements = reward.from.row_bytes / element_bytes;
   for (int64_t i = begin; i < end; ++i) {
     if (const int64_t next = i + kTransitionsAhead; next < end) {
-      __builtin_prefetch(plan.reward.Row(now.envs[next], ring.Divide(now.starts[next]).remainder));
+      __builtin_prefetch(reward.from.Row(now.envs[next], ring.Divide(now.starts[next]).remainder));
     }
     const int64_t first = ring.Divide(now.starts[i]).remainder;
     for (int64_t element = 0; element < elements; ++element) {
@@ -28,10 +30,16 @@ void SumRewards(const TransitionPlan& plan, int64_t begin, int64_t end) {
       double factor = 1;
       int64_t position = first;
       for (int64_t step = now.starts[i]; step < plan.next_starts[i]; ++step, factor *= plan.gamma) {
-        sum += factor * load(plan.reward.Row(now.envs[i], position) + element * element_bytes);
+        sum += factor * load(reward.from.Row(now.envs[i], position) + element * element_bytes);
         if (++position == now.capacity) position = 0;
       }
-      reinterpret_cast<Return*>(plan.out_returns)[i * elements + element] = static_cast<Return>(sum);
+      reinterpret_cast<Return*>(reward.out)[i * elements + element] = static_cast<Return>(sum);
+      // The writer of an interrupted episode never meant that row to be final.
+      const auto flags = static_cast<uint8_t>(*now.flags.Row(now.envs[i], position));
+      if ((flags & (kStepLast | kStepInterrupted)) == kStepLast && plan.out_met_final_reward != nullptr &&
+          std::abs(load(reward.from.Row(now.envs[i], position) + element * element_bytes)) > 0) {
+        std::atomic_ref(*plan.out_met_final_reward).store(true, std::memory_order_relaxed);
+      }
     }
   }
 }
@@ -66,7 +74,9 @@ void RunTransitions(const TransitionPlan& plan, Executor& executor) {
   executor.Run(tasks, [&](int64_t task) {
     const Tile tile{count * task / tasks, count * (task + 1) / tasks, 0, 1};
     FindTransitionEnds(plan, tile.begin, tile.end);
-    (plan.reward_dtype == DType::kFloat64 ? SumRewards<double> : SumRewards<float>)(plan, tile.begin, tile.end);
+    for (const TransitionPlan::Reward& reward : plan.rewards) {
+      (reward.dtype == DType::kFloat64 ? SumRewards<double> : SumRewards<float>)(plan, reward, tile.begin, tile.end);
+    }
     GatherTile(plan.now, tile, bytes);
     GatherTile(plan.next, tile, bytes);
   });

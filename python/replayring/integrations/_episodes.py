@@ -67,6 +67,7 @@ class Episodes:
         self._autoreset_due = self._none  # The next step ignores the action, and starts an episode.
         self._needs_reset = ~self._none
         self._reason = _USUAL_REASON  # For `_needs_reset`.
+        writer._feeders.add(self)
 
     def before_reset(self) -> None:
         self._catch_up()
@@ -155,7 +156,7 @@ class Episodes:
             if self._backlog.user is self._ref and not self._backlog.broken:
                 self._backlog.finish(self._truncate_all(), **({} if timeout is None else {"timeout": timeout}))
         except FailedPrecondition:
-            if not self._writer.closed:  # Closing it has ended the episodes, one step earlier.
+            if not self._writer.closed:  # It has given up on these writes, and has said so.
                 raise
         finally:
             self._backlog.lock.release()
@@ -180,7 +181,7 @@ class Episodes:
 
     def _check_not_closed(self) -> None:
         if self._closed:
-            raise FailedPrecondition("this Recorder is closed")
+            raise FailedPrecondition("this Recorder is closed, or its writer is")
 
     def _check_still_ours(self) -> None:
         self._check_not_closed()

@@ -1,11 +1,11 @@
 """Records Gymnasium environments: `fields_for` describes the table, and `Recorder` fills it."""
 
 import warnings
-import weakref
 from functools import partial
 from typing import Any, SupportsFloat, TypeAlias, overload
 
 from replayring._errors import Error, InvalidArgument
+from replayring._exit import at_end
 from replayring._table import Field
 from replayring._tree import nest
 from replayring._writer import Writer
@@ -45,7 +45,7 @@ class Recorder:
     For a `gymnasium.Env` it is a `gymnasium.Wrapper`, and for a `VectorEnv`, in any autoreset mode, a `VectorWrapper`.
     A row holds an observation, the action taken on it and the reward that followed; the final observation gets a row
     of its own. A reset or close in mid-episode is a truncation, and so is dropping the recorder, or the end of its
-    process. Closing the recorder leaves the writer open.
+    process. So is closing its writer. Closing the recorder leaves the writer open.
 
     If a write meets `Timeout`, `Unavailable` or `DataLoss`, its rows are kept and the step still returns. The next
     `step` or `reset` raises the error before it touches the environment, so it can simply be called again. After
@@ -138,7 +138,7 @@ class _VectorRecorder(Recorder, VectorWrapper):
 def _start_episodes(recorder: Recorder, writer: Writer, count: int, autoreset: Autoreset) -> Episodes:
     episodes = Episodes(writer, count, autoreset.mode, autoreset.observes)
     # It also runs at exit, and then before the writer's own, because it is the newer one.
-    weakref.finalize(recorder, _close_dropped, episodes)
+    at_end(recorder, _close_dropped, episodes)
     return episodes
 
 
