@@ -1,107 +1,40 @@
 """The Stable-Baselines3 buffer, mostly against SB3's own when both are given the same steps."""
 
-import gc
+# ruff: noqa: F811 - the fixtures are imported.
+
+import warnings
 from functools import partial
 
 import gymnasium as gym
 import numpy as np
 import pytest
-import torch
 from gymnasium import spaces
+from sb3_models import (  # noqa: F401
+    BOX,
+    DICT,
+    FIELDS,
+    MANY,
+    TIME_LIMIT,
+    TWO,
+    Noise,
+    add,
+    assert_same_transitions,
+    chain,
+    client,
+    distinct,
+    mirror,
+    new_buffer,
+    new_model,
+    noise,
+    pairs,
+)
 from stable_baselines3 import DQN, SAC, TD3
 from stable_baselines3.common import buffers
-from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+from stable_baselines3.common.vec_env import VecNormalize
 
 import replayring as rr
 from replayring.integrations.gymnasium import Recorder, fields_for
-from replayring.integrations.sb3 import ReplayBuffer
 from waiting import PATIENCE, blocked
-
-TIME_LIMIT = 6
-BOX = spaces.Box(-1, 1, (2,))
-DICT = spaces.Dict(a=BOX, b=spaces.Discrete(5), c=spaces.MultiBinary(3), d=spaces.Box(0, 9, (2, 2), np.uint8))
-TWO = spaces.Discrete(2)
-MANY = 5000  # Enough draws to meet each of a few hundred transitions.
-
-
-class Noise(gym.Env):
-    """Observations and rewards are random, and about half of the episodes reach the time limit."""
-
-    def __init__(self, observation_space, action_space):
-        self.observation_space, self.action_space = observation_space, action_space
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        return self._observe(), {}
-
-    def step(self, action):
-        return self._observe(), self.np_random.normal(), self.np_random.random() < 0.12, False, {}
-
-    def _observe(self):
-        self.observation_space.seed(int(self.np_random.integers(2**31)))
-        return self.observation_space.sample()
-
-
-def noise(observation_space=BOX, action_space=TWO, count=3):
-    return DummyVecEnv([lambda: gym.wrappers.TimeLimit(Noise(observation_space, action_space), TIME_LIMIT)] * count)
-
-
-@pytest.fixture
-def client(server, connect):
-    return connect(server, "local")
-
-
-@pytest.fixture
-def new_model(server, cleanup):
-    cleanup.callback(torch.set_num_threads, torch.get_num_threads())
-    torch.set_num_threads(1)
-
-    def new_model(env, algorithm=DQN, buffer=None, **options):
-        arguments = {"server": partial(rr.connect, server.address, timeout=PATIENCE), "table": "t"} | (buffer or {})
-        model = algorithm(
-            "MultiInputPolicy" if isinstance(env.observation_space, spaces.Dict) else "MlpPolicy",
-            env,
-            replay_buffer_class=ReplayBuffer,
-            replay_buffer_kwargs=arguments,
-            policy_kwargs={"net_arch": [8]},
-            **{"buffer_size": 1000, "learning_starts": 10_000, "batch_size": 8, "seed": 0} | options,
-        )
-        cleanup.callback(model.replay_buffer.close)
-        return model
-
-    return new_model
-
-
-def mirror(model, kind=buffers.ReplayBuffer, **options):
-    """One of SB3's buffers, which gets whatever the model's does."""
-    own = kind(1000, model.observation_space, model.action_space, "cpu", model.n_envs, **options)
-    add = model.replay_buffer.add
-
-    def add_to_both(*step):
-        add(*step)
-        own.add(*step)
-
-    model.replay_buffer.add = add_to_both
-    return own
-
-
-def distinct(samples):
-    """Each tensor's dtype and shape, and the different transitions as sorted rows of numbers."""
-    tensors = {}
-    for name, value in samples._asdict().items():
-        parts = value if isinstance(value, dict) else {} if value is None else {"": value}
-        tensors |= {(name, key): parts[key] for key in sorted(parts)}
-    rows = torch.cat([tensor.flatten(1).double() for tensor in tensors.values()], dim=1)
-    return {name: (tensor.dtype, tensor.shape) for name, tensor in tensors.items()}, np.unique(rows.numpy(), axis=0)
-
-
-def assert_same_transitions(model, own, tolerance=0):
-    model.replay_buffer.close()  # Stores the last observations.
-    env = model.get_vec_normalize_env()
-    (layout, rows), (own_layout, own_rows) = (distinct(b.sample(MANY, env)) for b in (model.replay_buffer, own))
-    assert layout == own_layout
-    assert len(rows) == own.size() * own.n_envs == model.replay_buffer.size() * own.n_envs
-    np.testing.assert_allclose(rows, own_rows, rtol=0, atol=tolerance)
 
 
 @pytest.mark.parametrize(
@@ -136,6 +69,7 @@ def test_a_reset_in_mid_episode_joins_no_steps(new_model, client):
     for _ in range(10):
         model.learn(12)  # Each call resets the environments.
     assert_same_transitions(model, own)
+    model.replay_buffer.close()
     assert client.info("t").steps > 120 + own.dones.sum() + 3
 
 
@@ -145,19 +79,6 @@ def test_vec_normalize_applies_when_sampling(new_model, client, space):
     own = mirror(model, buffers.DictReplayBuffer if space is DICT else buffers.ReplayBuffer)
     assert_same_transitions(model.learn(120), own)
     assert client.info("t").steps <= 120 + own.dones.sum() + 3  # No episode was taken for reset.
-
-
-def test_n_steps_match_the_n_step_buffer(new_model):
-    model = new_model(noise(), buffer={"n_steps": 3, "gamma": 0.9}, gamma=0.9, learning_starts=100)
-    own = mirror(model, buffers.NStepReplayBuffer, n_steps=3, gamma=0.9)
-    sample = own.sample
-
-    def sample_as_the_target_uses_it(*arguments):
-        samples = sample(*arguments)
-        return samples._replace(discounts=samples.discounts * (1 - samples.dones))
-
-    own.sample = sample_as_the_target_uses_it
-    assert_same_transitions(model.learn(120), own, tolerance=1e-6)
 
 
 @pytest.mark.parametrize("n_steps", [1, 4])
@@ -173,21 +94,6 @@ def test_a_seed_repeats_a_run(new_model):
         return model.learn(120).policy.parameters_to_vector().tolist()
 
     assert weights("a", 0) == weights("b", 0) != weights("c", 1)
-
-
-def test_a_loaded_model_carries_on_with_the_stored_steps(new_model, client, tmp_path):
-    model = new_model(noise(), learning_starts=0).learn(60)
-    model.save(tmp_path / "model.zip")
-    loaded = DQN.load(tmp_path / "model.zip", env=noise())
-    loaded.set_random_seed(100)  # With the saved one, it would take the same steps again.
-    with pytest.raises(rr.FailedPrecondition, match=r"environments.*replay_buffer\.close"):
-        loaded.learn(12)
-    model.replay_buffer.close()
-    assert len(distinct(loaded.replay_buffer.sample(MANY))[1]) == 60
-    loaded.learn(60, reset_num_timesteps=False).replay_buffer.close()
-    assert len(distinct(loaded.replay_buffer.sample(MANY))[1]) == 120
-    loaded.replay_buffer.close()
-    assert client.info("t").writers == 0
 
 
 def test_a_model_samples_a_table_whose_environments_others_hold(new_model, client):
@@ -216,7 +122,7 @@ def test_a_full_buffer_holds_the_newest_transitions(new_model):
     for rewards in own.rewards[: own.pos].T.tolist():  # One environment's, oldest first.
         kept = [reward in held for reward in rewards]
         assert kept == sorted(kept)
-        assert 20 < sum(kept) <= 30  # Final observations take rows too.
+        assert sum(kept) == 30
 
 
 def test_a_saved_model_predicts_without_its_server(new_model, server, tmp_path):
@@ -241,8 +147,7 @@ def test_reset_forgets_every_step(new_model):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"optimize_memory_usage": True}, "optimize_memory_usage"),
-        ({"buffer": {"n_steps": 3}}, "needs the model's gamma"),
+        ({"buffer": {"n_steps": 3, "gamma": 1.5}}, "from 0 to 1"),
         ({"buffer": {"n_steps": 0}}, "at least 1"),
         ({"buffer": {"server": None}}, "must be an address"),
     ],
@@ -252,46 +157,20 @@ def test_bad_arguments_are_refused(new_model, options, message):
         new_model(noise(), **options)
 
 
-def test_normalized_rewards_are_refused_with_n_steps(new_model):
-    model = new_model(VecNormalize(noise()), buffer={"n_steps": 3, "gamma": 0.99}, learning_starts=0)
-    with pytest.raises(rr.InvalidArgument, match="norm_reward=False"):
-        model.learn(60)
-
-
-def test_save_replay_buffer_points_to_checkpoints(new_model, tmp_path):
-    with pytest.raises(TypeError, match="checkpoint"):
-        new_model(noise()).save_replay_buffer(tmp_path / "buffer")
-
-
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"fields": {"x": rr.Field("int64")}}, "the model needs"),
-        ({"capacity": 2}, "capacity of 3"),
+        ({"capacity": 1}, "capacity of 2"),
         ({"min_steps": 50}, "for ever"),
         ({"limiter": rr.SamplesPerInsert(1, tolerance=100)}, "for ever"),
         ({"samplers": {"fifo": rr.Queue(length=2, period=1)}}, "for ever"),
     ],
 )
 def test_an_unsuitable_table_is_refused(new_model, client, options, message):
-    fields = {"obs": rr.Field("float32", 2), "action": rr.Field("int64"), "reward": rr.Field("float32")}
-    client.create_table(rr.Table("t", **{"fields": fields, "num_envs": 3, "capacity": 100} | options))
+    client.create_table(rr.Table("t", **{"fields": FIELDS, "num_envs": 3, "capacity": 100} | options))
     with pytest.raises(rr.FailedPrecondition, match=message):
         new_model(noise()).learn(12)
-
-
-def test_a_deleted_model_gives_its_environments_to_the_next(server, tmp_path):
-    buffer = {"replay_buffer_class": ReplayBuffer, "replay_buffer_kwargs": {"server": server.address, "table": "t"}}
-    model = DQN("MlpPolicy", noise(), learning_starts=10_000, **buffer).learn(30)
-    model.save(tmp_path / "model.zip")
-    loaded = DQN.load(tmp_path / "model.zip", env=noise())
-    gc.disable()
-    try:
-        del model
-        loaded.learn(36).replay_buffer.close()
-    finally:
-        gc.enable()
-    assert loaded.replay_buffer.size() == 12
 
 
 def test_a_model_does_not_wait_for_itself_after_another_client_clears(new_model, client):
@@ -302,3 +181,203 @@ def test_a_model_does_not_wait_for_itself_after_another_client_clears(new_model,
         model.replay_buffer.sample(1)
     model.learn(1, reset_num_timesteps=False)
     assert len(distinct(model.replay_buffer.sample(MANY))[1]) == 1
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "observation_space", "action_space", "n_steps", "normalize"),
+    [(DQN, BOX, TWO, 1, False), (DQN, DICT, TWO, 1, False), (SAC, BOX, BOX, 3, True), (TD3, BOX, BOX, 2, False)],
+)
+def test_a_model_learns_the_very_weights_that_it_does_with_its_own_buffer(
+    new_model, algorithm, observation_space, action_space, n_steps, normalize
+):
+    def weights(make):
+        env = noise(observation_space, action_space)
+        options = {"buffer_size": 60, "learning_starts": 0, "batch_size": 8, "seed": 0, "train_freq": 1, "gamma": 0.8}
+        model = make(VecNormalize(env, clip_reward=0.9) if normalize else env, n_steps=n_steps, **options)
+        return model.learn(150).policy.parameters_to_vector().tolist()
+
+    policy = "MultiInputPolicy" if observation_space is DICT else "MlpPolicy"
+    ours = weights(partial(new_model, algorithm=algorithm))
+    assert ours == weights(partial(algorithm, policy, policy_kwargs={"net_arch": [8]}))
+
+
+def test_the_models_n_steps_and_gamma_apply(new_model):
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*n_steps")  # Stable-Baselines3 would say that it is ignored.
+        model = new_model(gym.make("CartPole-v1"), n_steps=3, gamma=0.5, train_freq=1).learn(5)
+    samples = model.replay_buffer.sample(MANY)
+    returns = set(zip(samples.rewards.flatten().tolist(), samples.discounts.flatten().tolist(), strict=True))
+    assert returns == {(1.75, 0.125), (1.5, 0.25), (1, 0.5)}
+    assert (model.replay_buffer.n_steps, model.replay_buffer.gamma) == (3, 0.5)
+
+
+def test_the_buffers_own_arguments_override_the_models(new_model):
+    buffer = new_model(noise(), buffer={"n_steps": 2}, n_steps=5, gamma=0.5).replay_buffer
+    assert (buffer.n_steps, buffer.gamma) == (2, 0.5)
+
+
+def test_models_with_other_buffers_are_left_alone(tmp_path):
+    with pytest.warns(UserWarning, match="n_steps=3` is ignored"):
+        model = DQN("MlpPolicy", noise(), replay_buffer_class=buffers.ReplayBuffer, n_steps=3, buffer_size=30)
+    model.learn(12).save_replay_buffer(tmp_path / "buffer")
+    before = model.replay_buffer
+    model.load_replay_buffer(tmp_path / "buffer", truncate_last_traj=False)
+    assert model.replay_buffer is not before
+    assert model.replay_buffer.size() == 4
+
+
+def test_a_cleanrl_style_add_is_stored(new_buffer):
+    ours = new_buffer(handle_timeout_termination=False)
+    own = buffers.ReplayBuffer(10, BOX, TWO, "cpu", handle_timeout_termination=False)
+    for buffer in (ours, own):
+        buffer.add(np.array([1.0, 2]), [3, 4], np.array(1), 0.5, False, {})
+        buffer.add([[3, 4]], [[5, 6]], np.array([0]), [1], [True], {"final_info": np.array([None])})
+        buffer.add(np.zeros(2), np.ones(2), np.array([[1]]), np.array([2]), np.array([0.0]), None)
+    np.testing.assert_array_equal(*(distinct(buffer.sample(100))[1] for buffer in (ours, own)))
+
+
+def test_a_dict_key_may_have_a_slash(new_buffer):
+    buffer = new_buffer(observation_space=spaces.Dict({"arm/pos": BOX, "arm": TWO}))
+    obs = {"arm/pos": np.ones((1, 2)), "arm": np.array([1])}
+    buffer.add(obs, obs, np.array([0]), [0], [False], [{}])
+    assert {key: value.tolist() for key, value in buffer.sample(1).observations.items()} == {
+        "arm/pos": [[1, 1]],
+        "arm": [[1]],
+    }
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"next_obs": np.zeros(3)}, r'"obs": expected shape \(1, 2\)'),
+        ({"next_obs": [1e39, 0]}, "fit float32"),
+        ({"action": 0.5}, '"action": expected values that fit int64'),
+        ({"infos": {}}, "handle_timeout_termination=False"),
+    ],
+)
+def test_a_bad_add_is_refused_and_loses_nothing(new_buffer, change, message):
+    buffer = new_buffer(n_steps=2, gamma=1)
+    add(buffer, 0)
+    step = {"obs": [7, 7], "next_obs": [8, 8], "action": 0, "reward": 0, "done": False, "infos": [{}]}
+    with pytest.raises(rr.InvalidArgument, match=message):
+        buffer.add(**step | change)
+    add(buffer, 1)
+    assert pairs(buffer) == {(0, 2), (1, 2)}
+
+
+@pytest.mark.parametrize(
+    "stop", [{"info": {"TimeLimit.truncated": True}}, {"following": 50}], ids=["time-limit-without-done", "reset"]
+)
+def test_a_return_stops_where_its_episode_does(new_buffer, stop):
+    buffer = new_buffer(n_steps=2, gamma=0.5)
+    add(buffer, 1, **stop)
+    add(buffer, 2)
+    add(buffer, 3)
+    samples = buffer.sample(100)
+    first = samples.observations[:, 0] == 1
+    assert {*samples.rewards[first, 0].tolist()} == {1}
+    assert {*samples.discounts[first, 0].tolist()} == {0.5}
+    assert not samples.dones.any()
+
+
+def test_sampling_sees_the_newest_step_and_cuts_no_episode(new_buffer, client):
+    buffer = new_buffer(n_steps=3)
+    for number in range(5):
+        add(buffer, number)
+        assert pairs(buffer) == {(first, min(first + 3, number + 1)) for first in range(number + 1)}
+    assert client.info("t").steps == 5
+
+
+def test_unrelated_transitions_fill_the_whole_buffer(new_buffer):
+    buffer = new_buffer(10)
+    for number in range(25):
+        add(buffer, 2 * number)
+        kept = {(2 * each, 2 * each + 1) for each in range(max(number - 9, 0), number + 1)}
+        assert pairs(buffer) == kept
+        assert (buffer.size(), buffer.buffer_size) == (len(kept), 10)
+        assert (buffer.pos, buffer.full) == ((number + 1) % 10, number >= 9)
+
+
+def test_the_sizes_are_true_on_a_table_that_is_too_small(new_buffer, client):
+    client.create_table(rr.Table("t", FIELDS, num_envs=1, capacity=10))
+    buffer = new_buffer(1000)
+    with pytest.warns(UserWarning, match="keeps fewer than the 1000"):
+        add(buffer, 0)
+    assert (buffer.size(), buffer.buffer_size, buffer.full) == (1, 10, False)
+    for number in range(1, 20):
+        add(buffer, 2 * number)
+    assert len(pairs(buffer)) == buffer.size() == buffer.buffer_size == 5
+    assert buffer.full
+    assert buffer._get_samples(np.array([buffer.pos - 1])).rewards.item() == 38
+
+
+@pytest.mark.parametrize("transitions", [4, 25])
+def test_a_new_buffer_counts_the_steps_that_its_table_has(new_buffer, transitions):
+    first = new_buffer(20, n_envs=2)
+    for number in range(transitions):
+        add(first, number)
+    kept = pairs(first)
+    first.close()
+    second = new_buffer(20, n_envs=2)
+    assert (second.size(), second.buffer_size, second.full) == (min(transitions, 10), 10, transitions >= 10)
+    assert pairs(second) == kept
+
+
+def test_positions_are_true_when_environments_hold_different_amounts(new_buffer, client):
+    client.create_table(rr.Table("t", FIELDS, num_envs=2, capacity=8))
+    buffer = new_buffer(16, n_envs=2)
+    for number in range(12):
+        obs = np.array([[number] * 2, [100 + number] * 2])
+        buffer.add(obs, obs + 1, np.zeros(2, int), obs[:, 0], [False, True], [{}, {}])
+    kept = chain(4, 12) | chain(108, 112)
+    samples = buffer.sample(MANY)
+    numbers, counts = np.unique(samples.rewards.numpy(), return_counts=True)
+    assert numbers.tolist() == sorted(first for first, _ in kept)
+    assert counts.max() < 1.5 * counts.min()
+    assert buffer.size() == 6
+    assert set(buffer._get_samples(np.full(100, buffer.pos - 1)).rewards.flatten().tolist()) == {11, 111}
+    assert set(buffer._get_samples(np.full(100, buffer.pos)).rewards.flatten().tolist()) == {6}
+    with pytest.raises(rr.InvalidArgument, match="has 6 positions"):
+        buffer._get_samples(np.array([6]))
+
+
+def test_the_arrays_index_as_numpys_do_and_refuse_writes(new_buffer):
+    ours, own = new_buffer(12, n_envs=2), buffers.ReplayBuffer(12, BOX, TWO, "cpu", 2)
+    for number in range(4):
+        add(ours, number)
+        add(own, number)
+    for key in (3, -1, np.s_[:3], np.s_[1, 0, 1], np.s_[[0, 2], [1, 0], :], np.s_[..., 0], own.rewards > 1):
+        np.testing.assert_array_equal(ours.next_observations[key], own.next_observations[key], strict=True)
+    assert ours.rewards.mean() == own.rewards.mean()
+    assert ours.observations.shape == own.observations.shape
+    np.testing.assert_array_equal(1 - ours.dones, 1 - own.dones)
+    with pytest.raises(TypeError, match="read-only"):
+        ours.dones[3] = True
+    with pytest.raises(ValueError, match="read-only"):
+        ours.rewards[0][0] = 1
+
+
+@pytest.mark.filterwarnings("ignore:The last trajectory")
+def test_optimize_memory_usage_keeps_final_observations(new_model, client):
+    model = new_model(noise(), optimize_memory_usage=True, train_freq=1, buffer_size=3000)
+    own = mirror(model)
+    assert_same_transitions(model.learn(60).learn(60), own)  # The second call sets the newest `dones`.
+    assert client.info("t").table.capacity < 1200
+
+
+def test_an_interrupted_add_leaves_no_wrong_transition(new_buffer, monkeypatch):
+    buffer = new_buffer(100)
+    append = rr.Writer.append
+
+    def append_and_interrupt(*arguments, **options):
+        append(*arguments, **options)
+        raise KeyboardInterrupt
+
+    add(buffer, 0)
+    with monkeypatch.context() as patch:
+        patch.setattr(rr.Writer, "append", append_and_interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            add(buffer, 1)
+    add(buffer, 10)
+    add(buffer, 11)
+    assert pairs(buffer) == {(0, 1), (10, 11), (11, 12)}

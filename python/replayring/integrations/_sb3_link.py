@@ -1,123 +1,182 @@
 """One model's connection to its table."""
 
-import gc
-from contextlib import ExitStack, suppress
-from typing import Any
+import threading
+import warnings
+import weakref
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import TypeVar
 
-import numpy as np
-from gymnasium.vector import AutoresetMode
-
-from replayring._batch import Transitions
 from replayring._client import Client
-from replayring._errors import FailedPrecondition, Timeout, Unavailable
-from replayring._samplers import Queue
+from replayring._errors import DataLoss, Error, FailedPrecondition, NotFound, PermissionDenied, ResourceExhausted
 from replayring._table import Table
 from replayring._tree import flatten
-from replayring._writer import Writer
-from replayring.integrations._episodes import Episodes, Mask
-from replayring.integrations._spaces import Rows
+from replayring.integrations import _sb3_leases as leases
+from replayring.integrations._sb3_appender import Appender
+from replayring.integrations._sb3_rings import Rings, count_rings
+from replayring.integrations._sb3_spaces import Spaces
+
+_CLOSE_SECONDS = 30.0
+_DROPPED_SECONDS = 5.0
+
+T = TypeVar("T")
+
+
+@dataclass
+class Settings:
+    """What a buffer was asked to be."""
+
+    connect: Callable[[], Client]
+    table: str
+    spaces: Spaces
+    n_envs: int
+    window: int  # How many transitions to keep for each environment.
+    save_memory: bool
+
+    def new_table(self, client: Client) -> Table:
+        """A transition takes two rows if it is a whole episode, and otherwise little more than one."""
+        final_rows = self.window
+        if self.save_memory or len(client.shards) > 1:  # With shards, the model draws from all that a ring holds.
+            final_rows = min(final_rows, final_rows // 16 + 64)
+        return Table(self.table, self.spaces.fields, num_envs=self.n_envs, capacity=self.window + final_rows)
 
 
 class Link:
-    """Owns a client, and from the first `add` on a writer."""
+    """Owns a client, and from the first `add` on a lease. Hold `lock` while using it or its rings."""
 
-    def __init__(self, client: Client, table: Table, n_steps: int) -> None:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.lock = threading.RLock()
         with ExitStack() as stack:
-            self._client = stack.enter_context(client)
-            if table.name not in client.tables():
-                client.create_table(table)
-            self._table = client.info(table.name).table
-            _check_readable(self._table, table, n_steps)
-            self._closing = stack.pop_all()
-        self._count = table.num_envs
-        self._n_steps = n_steps
-        self._pairs: _Pairs | None = None
+            self.client = stack.enter_context(settings.connect())
+            if settings.table not in self.client.tables():
+                self.create(settings.new_table(self.client))
+            self.read_table()
+            stack.pop_all()
+        self.appender: Appender | None = None
+        self.inherited = False  # Whether the rings had steps when they were leased.
+        self._on_drop: Callable[[], object] = lambda: None
+        self._idle: tuple[tuple[int, int], Rings] | None = None
 
-    def add(self, obs: Rows, action: Rows, reward: Any, next_obs: Rows, ended: Mask, limited: Mask) -> None:
-        if self._pairs is None:
-            _check_never_waits(self._table)
-            self._pairs = _Pairs(self._lease())
-            self._closing.callback(self._pairs.close)
-        self._pairs.add(obs, action, reward, next_obs, ended, limited)
-
-    def _lease(self) -> Writer:
-        with suppress(FailedPrecondition):
-            return self._client.writer(self._table.name, envs=self._count)
-        gc.collect()  # A deleted model is in a cycle of references, and keeps its environments until then.
+    def create(self, table: Table) -> None:
         try:
-            return self._client.writer(self._table.name, envs=self._count)
-        except FailedPrecondition as error:
-            raise FailedPrecondition(f"{error}; if another model has them, call its replay_buffer.close()") from None
+            self.client.create_table(table)
+        except ResourceExhausted as error:
+            hint = "" if self.settings.save_memory else ", or halve its memory with optimize_memory_usage=True"
+            raise ResourceExhausted(f"{error}; lower buffer_size{hint}") from None
 
-    def sample(self, batch_size: int, gamma: float, seed: int) -> Transitions:
-        name = self._table.name
-        options: dict[str, Any] = {"batch_size": batch_size, "n_step": self._n_steps, "gamma": gamma, "seed": seed}
-        if self._pairs is not None and self._pairs.added:
-            # This thread is the one that adds, so it must not wait for a transition. None need be whole after so few
-            # steps, or after another client has cleared the table; truncating the episodes makes them so.
-            for truncate in (self._pairs.added <= self._n_steps, True):
-                self._pairs.flush(truncate=truncate)
-                with suppress(Timeout, Unavailable):
-                    return self._client.sample_transitions(name, **options, timeout=0)
-        info = self._client.info(name)
-        final_rows = self._count if self._pairs is not None and self._pairs.added else 0
-        if info.steps <= final_rows and info.writers <= (self._pairs is not None):
-            raise FailedPrecondition(f'table "{name}" is empty, and has no other writer: add steps before sampling')
-        return self._client.sample_transitions(name, **options)
+    def read_table(self) -> None:
+        self.table: Table = self.client.info(self.settings.table).table
+        found, wanted = dict(flatten(self.table.fields)), self.settings.spaces.fields
+        if found != wanted:
+            raise FailedPrecondition(f'table "{self.table.name}" has the fields {found}, but the model needs {wanted}')
+        self.ring_count = count_rings(self.client, self.table)
 
-    def clear(self) -> None:
-        if self._pairs is not None:
-            self._pairs.flush(truncate=True)
-            self._pairs.added = 0
-        self._client.clear(self._table.name)
+    @property
+    def has_other_rings(self) -> bool:
+        return self.ring_count != self.settings.n_envs
+
+    @property
+    def made_by_buffer(self) -> bool:
+        """Whether the table is just the one that this buffer would create."""
+        return self.table == self.settings.new_table(self.client)
+
+    @property
+    def window(self) -> int:
+        """How many of each ring's newest transitions count. Where others can write too, all do."""
+        most = self.table.capacity
+        return most if self.has_other_rings else min(self.settings.window, most)
+
+    def lease(self) -> Appender:
+        """The appender, with a new lease and index if it has none that can be trusted."""
+        if self.appender is not None and not self.appender.broken:
+            return self.appender
+        self.release()
+        self.read_table()
+        if self.table.capacity < 2:
+            raise FailedPrecondition(f'table "{self.table.name}" needs a capacity of 2 to hold a transition')
+        with ExitStack() as stack:
+            stack.callback(leases.forget, self)
+            writer = stack.enter_context(leases.lease(self, self.client, self.table, self.settings.n_envs))
+            try:
+                rings = Rings(self.client, self.table, writer.envs, self.window)
+            except PermissionDenied:  # A model that only collects may have an actor's token, and never reads.
+                rings = Rings(self.client, self.table, writer.envs, self.window, scan=False)
+            appender = Appender(writer, rings)
+            stack.pop_all()
+        self.appender, self._idle = appender, None
+        self.inherited = appender.rings.stored_rows > 0
+        # This runs at exit too, and before the writer's own, so that the newest transitions get their final rows.
+        self._on_drop = weakref.finalize(self, _close_dropped, self.client, appender).detach
+        return appender
+
+    def release(self) -> None:
+        with self.lock:
+            appender, self.appender = self.appender, None
+            if appender is not None:
+                self._on_drop()
+                leases.forget(self)
+                appender.close(_CLOSE_SECONDS)
 
     def close(self) -> None:
-        self._closing.close()
+        with self.client:
+            self.release()
+
+    def rings(self) -> Rings | None:
+        """The model's own rings: those that it has leased, or those of its own table while nobody writes to it."""
+        if self.appender is not None:
+            appender = self.lease()
+            appender.flush()
+            return appender.rings
+        if self.has_other_rings or not self.made_by_buffer:
+            return None
+        info = self.client.info(self.table.name)
+        if info.writers or info.table != self.table:
+            return None
+        if self._idle is None or self._idle[0] != (info.appended, info.steps):
+            rings = Rings(self.client, self.table, range(self.ring_count), self.window)
+            self._idle = (info.appended, info.steps), rings
+        return self._idle[1]
+
+    def others_have_steps(self, rings: Rings) -> bool:
+        if not self.has_other_rings:
+            return False
+        steps = self.client.info(self.table.name).steps
+        if steps != rings.stored_rows:
+            self.refresh(rings)  # The table may have been cleared.
+        return steps > rings.stored_rows
+
+    def refresh(self, rings: Rings) -> None:
+        try:
+            rings.refresh(leased=self.appender is not None)
+        except DataLoss:
+            if self.appender is not None:
+                self.appender.broken = True
+            raise
+
+    def reading(self, read: Callable[[Rings | None], T]) -> T:
+        """Calls `read` with the model's own rings, and again if their steps turn out to be gone."""
+        with self.lock:
+            while True:
+                rings = self.rings()
+                try:
+                    return read(rings)
+                except NotFound:
+                    if rings is None:
+                        raise
+                    before = rings.index.counts.sum()
+                    self.refresh(rings)
+                    if rings.index.counts.sum() == before:
+                        raise
 
 
-class _Pairs:
-    """Joins (obs, next_obs) pairs into episodes."""
-
-    def __init__(self, writer: Writer) -> None:
-        self._writer = writer
-        self._episodes = Episodes(writer, len(writer.envs), AutoresetMode.DISABLED)
-        self._next_obs: Rows = {}
-        self._ended: Mask = np.ones(len(writer.envs), bool)
-        self.added = 0
-
-    def add(self, obs: Rows, action: Rows, reward: Any, next_obs: Rows, ended: Mask, limited: Mask) -> None:
-        # A buffer isn't told of resets. This also ends each episode whose `obs` is not the last `next_obs`.
-        self._episodes.before_reset()
-        self._episodes.after_reset(obs, self._ended)
-        self._episodes.before_step()
-        self._episodes.after_step(action, next_obs, reward, ended & ~limited, ended)
-        self._next_obs, self._ended = next_obs, ended
-        self.added += 1
-
-    def flush(self, *, truncate: bool) -> None:
-        if truncate:
-            self._episodes.before_reset()
-            self._episodes.after_reset(self._next_obs, None)
-        self._writer.flush()
-
-    def close(self) -> None:
-        self._episodes.close()
-
-
-def _check_readable(found: Table, wanted: Table, n_steps: int) -> None:
-    label = f'table "{found.name}"'
-    if found.fields != wanted.fields:
-        raise FailedPrecondition(
-            f"{label} has the fields {dict(flatten(found.fields))}, but the model needs {dict(flatten(wanted.fields))}"
-        )
-    if found.capacity < n_steps + 2:  # Below that, a ring can be full and hold no whole transition.
-        raise FailedPrecondition(f"{label}: n_steps={n_steps} needs a capacity of {n_steps + 2}, got {found.capacity}")
-
-
-def _check_never_waits(table: Table) -> None:
-    blocking = any(isinstance(sampler, Queue) and sampler.on_full == "block" for sampler in table.samplers.values())
-    if table.min_steps or table.limiter or blocking:
-        raise FailedPrecondition(
-            f'table "{table.name}" has min_steps, a limiter or a blocking queue, on which a model that adds and '
-            "samples in one thread would wait for ever; use learning_starts and train_freq instead"
-        )
+def _close_dropped(client: Client, appender: Appender) -> None:
+    try:
+        client.tables(timeout=0)
+    except Error:
+        return  # A program often stops its server first. The writer itself reports any steps that it couldn't send.
+    try:
+        appender.close(_DROPPED_SECONDS)
+    except Error as error:
+        warnings.warn(f"a replay buffer was dropped without being closed: {error}", RuntimeWarning, stacklevel=1)

@@ -1,14 +1,14 @@
 """A `replay_buffer_class` for Stable-Baselines3's off-policy algorithms."""
 
+import os
 from collections.abc import Mapping
-from typing import Any, NoReturn
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from replayring._arguments import as_float, as_int, as_text
-from replayring._errors import InvalidArgument
-from replayring._table import Field, Table
-from replayring._tree import nest
+from replayring._errors import InvalidArgument, NotFound
 from replayring.integrations._connecting import ServerArgument, as_connector
 from replayring.integrations._optional import needs
 
@@ -16,30 +16,37 @@ with needs(__name__, "stable-baselines3"):
     import torch
     from gymnasium import Space
     from stable_baselines3.common import buffers
+    from stable_baselines3.common.preprocessing import get_obs_shape
+    from stable_baselines3.common.save_util import load_from_pkl
     from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
+    from stable_baselines3.common.utils import get_device
     from stable_baselines3.common.vec_env import VecNormalize
 
-    from replayring.integrations._sb3_link import Link
-    from replayring.integrations._spaces import Layout, to_host
+    from replayring.integrations import _sb3_columns as columns
+    from replayring.integrations import _sb3_hooks, _sb3_refilling
+    from replayring.integrations._sb3_contents import Contents
+    from replayring.integrations._sb3_link import Link, Settings
+    from replayring.integrations._sb3_spaces import Spaces, fit
+    from replayring.integrations._sb3_steps import DONE, TIMEOUT, Returns, Steps, ending_of, is_terminal
+    from replayring.integrations._spaces import Rows
 
 __all__ = ["ReplayBuffer"]
 
 
 class ReplayBuffer(buffers.ReplayBuffer):
-    """Keeps a model's steps in a table. The keyword-only arguments go in `replay_buffer_kwargs`.
+    """Keeps a model's steps in a table, in place of `ReplayBuffer`, `DictReplayBuffer` or `NStepReplayBuffer`.
 
-    It connects when it is first used, so a saved model loads and predicts without a server. It leases environments
-    when it first adds, so a model can train on a table that others fill.
+    The arguments below go in `replay_buffer_kwargs`. The buffer connects when it is first used, so a saved model loads
+    and predicts without a server. It leases environments when it first adds, so a model can train on a table that
+    others fill. A pickle or a copy of it is one of Stable-Baselines3's own buffers, with the same transitions.
 
     Args:
+        handle_timeout_termination: If false, a time limit counts as a termination.
         server: An address, or a function that makes a new client. `model.save` pickles it.
         table: Created if it is missing, with a ring for each environment. One that exists is used with its steps.
-        n_steps: The most steps that a transition spans. Stable-Baselines3 doesn't pass its own on.
-        gamma: The model's. Needed if `n_steps` is above 1.
-        handle_timeout_termination: If false, a time limit counts as a termination.
+        n_steps: The most steps that a transition spans. Default: the model's, or else 1.
+        gamma: Discounts the rewards within a transition. Default: the model's, or else 0.99.
     """
-
-    pos: int
 
     def __init__(
         self,
@@ -49,90 +56,199 @@ class ReplayBuffer(buffers.ReplayBuffer):
         device: torch.device | str = "auto",
         n_envs: int = 1,
         optimize_memory_usage: bool = False,
+        handle_timeout_termination: bool = True,
         *,
         server: ServerArgument,
         table: str,
-        n_steps: int = 1,
+        n_steps: int | None = None,
         gamma: float | None = None,
-        handle_timeout_termination: bool = True,
     ) -> None:
-        if optimize_memory_usage:
-            raise InvalidArgument("leave optimize_memory_usage off: a table stores each observation once without it")
-        self.n_steps = as_int("n_steps", n_steps)
-        if self.n_steps < 1:
-            raise InvalidArgument(f"n_steps must be at least 1, got {n_steps}")
-        if self.n_steps > 1 and (gamma is None or not 0 < as_float("gamma", gamma) <= 1):
-            raise InvalidArgument(f"n_steps={n_steps} needs the model's gamma, above 0 and at most 1; got {gamma}")
-        self._obs, self._action = Layout("obs", observation_space), Layout("action", action_space)
-        rows = max(buffer_size // n_envs, 1)
-        # The parent's constructor would allocate its own arrays.
-        buffers.BaseBuffer.__init__(self, rows, observation_space, action_space, device, n_envs)
-        self.optimize_memory_usage = False
+        # The parents' constructors would allocate arrays, and set counters that are properties here.
+        self._spaces = Spaces(observation_space, action_space)
+        self.observation_space, self.action_space = observation_space, action_space
+        self.obs_shape, self.action_dim = get_obs_shape(observation_space), self._spaces.action_dim
+        self.device = get_device(device)
+        self.n_envs = as_int("n_envs", n_envs)
+        if self.n_envs < 1:
+            raise InvalidArgument(f"n_envs must be at least 1, got {n_envs}")
+        self.optimize_memory_usage = optimize_memory_usage
         self.handle_timeout_termination = handle_timeout_termination
-        self._gamma = gamma if gamma is not None and self.n_steps > 1 else 1.0
-        self._connect = as_connector(server)
-        fields = nest([*self._obs.fields(), *self._action.fields(), ("reward", Field("float32"))])
-        self._table = Table(as_text("table", table), fields, num_envs=n_envs, capacity=rows + self.n_steps + 1)
+        self._given_n_steps, self._given_gamma = n_steps, gamma
+        self._follow_model(1, 0.99)
+        window = max(as_int("buffer_size", buffer_size) // self.n_envs, 1)
+        self._settings = Settings(
+            as_connector(server), as_text("table", table), self._spaces, self.n_envs, window, optimize_memory_usage
+        )
         self._link: Link | None = None
 
-    def add(self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: list[dict[str, Any]]) -> None:
-        count = self.n_envs
-        ended = np.array(done, bool).reshape(count)
-        limited = np.array(
-            [self.handle_timeout_termination and info.get("TimeLimit.truncated") for info in infos], bool
+    def add(self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: Any) -> None:
+        spaces, count = self._spaces, self.n_envs
+        steps = Steps(
+            spaces.obs_rows(obs, count),
+            spaces.obs_rows(next_obs, count),
+            spaces.action_rows(action, count),
+            spaces.rows("reward", reward, count),
+            ending_of(fit("done", done, (count,)), self._timeouts_in(infos)),
         )
-        actions = self._action.copy(np.reshape(action, (count, *(self.action_space.shape or ()))), count)
-        self._linked().add(self._obs.copy(obs, count), actions, reward, self._obs.copy(next_obs, count), ended, limited)
-        self.pos = (self.pos + 1) % self.buffer_size
-        self.full |= self.pos == 0
+        link = self._linked()
+        with link.lock:
+            _sb3_refilling.lease(link).add(steps)
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
-        """Draws uniformly, with a seed from NumPy's global generator, which the model's `seed` sets."""
-        if self.n_steps > 1 and env is not None and env.norm_reward:
-            raise InvalidArgument(
-                "VecNormalize clips each reward, but the server sums them first; use norm_reward=False or n_steps=1"
-            )
-        seed = int(np.random.randint(2**63, dtype=np.int64))  # noqa: NPY002
-        t = self._linked().sample(batch_size, self._gamma, seed)
-        action = to_host(t["action"]).reshape(-1, self.action_dim)
-        reward = self._normalize_reward(to_host(t["reward"]).reshape(-1, 1), env)
-        discount = self.to_torch(to_host(t.discount).reshape(-1, 1), copy=False)
-        kind: Any = DictReplayBufferSamples if isinstance(self.obs_shape, dict) else ReplayBufferSamples
-        return kind(
-            observations=self._observations(t["obs"], env),
-            actions=self.to_torch(action.astype(self._maybe_cast_dtype(action.dtype), copy=False), copy=False),
-            next_observations=self._observations(t.next["obs"], env),
-            dones=(discount == 0).float(),
-            rewards=self.to_torch(reward, copy=False),
-            discounts=discount if self.n_steps > 1 else None,
-        )
+        """Draws uniformly with NumPy's global generator, which the model's `seed` sets."""
+        contents = self._contents()
+        if size := contents.even_size():
+            try:
+                return self._get_samples(np.random.randint(0, size, size=batch_size), env=env)  # noqa: NPY002
+            except NotFound:
+                pass  # Another client has cleared the table, and the draw below finds out what is left.
+        return self._to_samples(contents.sample(batch_size, self._returns(env)), env)
+
+    def size(self) -> int:
+        """How many transitions can be drawn, divided by `n_envs` and rounded up."""
+        return self._contents().fill().size
+
+    def load(self, source: Any) -> None:
+        """Replaces this buffer's transitions with saved ones. `model.load_replay_buffer` calls it.
+
+        Args:
+            source: One of Stable-Baselines3's replay buffers, or the path or open file of a pickled one.
+        """
+        if isinstance(source, ReplayBuffer):
+            source = source._copy()
+        elif isinstance(source, str | os.PathLike):
+            source = load_from_pkl(os.fsdecode(source))
+        elif hasattr(source, "read"):
+            source = load_from_pkl(source)
+        link = self._linked()
+        with link.lock:
+            _sb3_refilling.load(link, source)
 
     def reset(self) -> None:
         """Empties the table, of other writers' steps too."""
-        self._linked().clear()
-        super().reset()
+        link = self._linked()
+        with link.lock:
+            link.release()
+            link.client.clear(link.table.name)
 
     def close(self) -> None:
-        """Truncates the open episodes, and frees the environments for another model. Further use connects again."""
+        """Truncates the open episodes, and frees the environments for another process. Further use connects again."""
         link, self._link = self._link, None
         if link is not None:
             link.close()
 
-    def __reduce__(self) -> NoReturn:
-        raise TypeError(
-            "this replay buffer's steps are on the server, so it cannot be pickled; give the server a checkpoint_dir, "
-            "and call client.checkpoint() in place of save_replay_buffer"
-        )
+    @property
+    def buffer_size(self) -> int:
+        """The most that `size()` can be, given the table that there is."""
+        return self._contents().fill().buffer_size
+
+    @property
+    def pos(self) -> int:
+        return self._contents().fill().pos
+
+    @property
+    def full(self) -> bool:
+        return self._contents().fill().full
+
+    @property
+    def observations(self) -> Any:
+        return self._observation_columns(of_next_row=False)
+
+    @property
+    def next_observations(self) -> Any:
+        return self._observation_columns(of_next_row=True)
+
+    @property
+    def actions(self) -> Any:
+        dtype = self._maybe_cast_dtype(self.action_space.dtype)
+        return columns.Column(self._linked(), columns.field("action"), (self.action_dim,), dtype)
+
+    @property
+    def rewards(self) -> Any:
+        return columns.Column(self._linked(), columns.field("reward"), (), np.float32)
+
+    @property
+    def dones(self) -> Any:
+        return columns.Dones(self._linked(), columns.ending_bit(DONE), (), np.float32)
+
+    @property
+    def timeouts(self) -> Any:
+        return columns.Column(self._linked(), columns.ending_bit(TIMEOUT), (), np.float32)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        copy = self._copy()
+        return object.__new__, (type(copy),), vars(copy)
+
+    def _get_samples(self, batch_inds: Any, env: VecNormalize | None = None) -> Any:
+        return self._to_samples(self._contents().at(np.asarray(batch_inds, np.int64), self._returns(env)), env)
+
+    def _follow_model(self, n_steps: int, gamma: float) -> None:
+        self.n_steps = as_int("n_steps", n_steps if self._given_n_steps is None else self._given_n_steps)
+        self.gamma = as_float("gamma", gamma if self._given_gamma is None else self._given_gamma)
+        if self.n_steps < 1:
+            raise InvalidArgument(f"n_steps must be at least 1, got {self.n_steps}")
+        if not 0 <= self.gamma <= 1:
+            raise InvalidArgument(f"gamma must be from 0 to 1, got {self.gamma}")
 
     def _linked(self) -> Link:
         if self._link is None:
-            self._link = Link(self._connect(), self._table, self.n_steps)
+            self._link = Link(self._settings)
         return self._link
 
-    def _observations(self, obs: Any, env: VecNormalize | None) -> Any:
-        shape: Any = self.obs_shape
-        if isinstance(obs, Mapping):
-            arrays: Any = self._normalize_obs({key: to_host(obs[key]).reshape(-1, *shape[key]) for key in obs}, env)
-            return {key: self.to_torch(array, copy=False) for key, array in arrays.items()}
-        array: Any = self._normalize_obs(to_host(obs).reshape(-1, *shape), env)
-        return self.to_torch(array, copy=False)
+    def _contents(self) -> Contents:
+        return Contents(self._linked())
+
+    def _copy(self) -> Any:
+        copy = self._contents().copy(self._returns(None))
+        copy.device, copy.handle_timeout_termination = self.device, self.handle_timeout_termination
+        return copy
+
+    def _timeouts_in(self, infos: Any) -> Any:
+        if not self.handle_timeout_termination:
+            return np.zeros(self.n_envs, bool)
+        if infos is None or isinstance(infos, Mapping):
+            raise InvalidArgument(
+                "infos must be a list with a dict for each environment, unless handle_timeout_termination=False"
+            )
+        return fit("infos", [bool(info.get("TimeLimit.truncated")) for info in infos], (self.n_envs,))
+
+    def _returns(self, env: VecNormalize | None) -> Returns:
+        normalizes = env is not None and getattr(env, "norm_reward", True)
+        return Returns(self.n_steps, self.gamma, partial(self._normalize_reward, env=env) if normalizes else None)
+
+    def _to_samples(self, steps: Steps, env: VecNormalize | None) -> Any:
+        tensor = partial(self.to_torch, copy=False)
+        action = steps.action.reshape(len(steps), self.action_dim)
+        # Without discounts, a model uses its own gamma.
+        discounted = self.n_steps > 1 or None not in (self._given_n_steps, self._given_gamma)
+        kind: Any = DictReplayBufferSamples if isinstance(self.obs_shape, dict) else ReplayBufferSamples
+        return kind(
+            observations=self._observation_tensors(steps.obs, env),
+            actions=tensor(action.astype(self._maybe_cast_dtype(action.dtype), copy=False)),
+            next_observations=self._observation_tensors(steps.next_obs, env),
+            dones=tensor(is_terminal(steps.ending).astype(np.float32).reshape(-1, 1)),
+            rewards=tensor(steps.reward.reshape(-1, 1)),
+            discounts=tensor(np.reshape(steps.discount, (-1, 1)))
+            if discounted and steps.discount is not None
+            else None,
+        )
+
+    def _observation_tensors(self, rows: Rows, env: VecNormalize | None) -> Any:
+        spaces = self._spaces
+        shaped = {name: rows[name].reshape(-1, *shape) for name, (_, shape) in spaces.obs.items()}
+        obs = self._normalize_obs(spaces.observation(shaped), env)
+        return spaces.observation({name: self.to_torch(spaces.part(obs, name), copy=False) for name in spaces.obs})
+
+    def _observation_columns(self, *, of_next_row: bool) -> Any:
+        spaces, link = self._spaces, self._linked()
+        return spaces.observation(
+            {
+                name: columns.Column(
+                    link, columns.field(name, of_next_row=of_next_row), shape, spaces.fields[name].dtype
+                )
+                for name, (_, shape) in spaces.obs.items()
+            }
+        )
+
+
+_sb3_hooks.install(ReplayBuffer)
