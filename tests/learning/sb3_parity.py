@@ -1,10 +1,9 @@
-"""Trains Stable-Baselines3's SAC and DQN with their own buffer and through a server, and compares the returns.
+"""Trains Stable-Baselines3's SAC and DQN with their own buffer and through a server, and compares the results.
 
-Exits with 1 if either learns nothing, or if the adapter is worse by more than two standard errors.
+Exits with 1 if the models learn nothing, or if the two buffers lead to different weights.
 """
 
 import argparse
-import math
 import statistics
 import sys
 import time
@@ -52,8 +51,8 @@ TASKS = {
 }
 
 
-def train(task: Task, seed: int, **buffer: Any) -> float:
-    """The mean return of the final policy, without exploration."""
+def train(task: Task, seed: int, **buffer: Any) -> tuple[float, bytes]:
+    """The mean return of the final policy, without exploration, and its weights."""
 
     def make() -> gym.Env[Any, Any]:
         return gym.make(task.env, max_episode_steps=TIME_LIMIT)
@@ -75,34 +74,36 @@ def train(task: Task, seed: int, **buffer: Any) -> float:
         model.replay_buffer.close()
     env = make_vec_env(make, EVALUATION_EPISODES, seed=EVALUATION_SEED)
     mean: Any = evaluate_policy(model, env, EVALUATION_EPISODES)[0]
-    return float(mean)
+    return float(mean), model.policy.parameters_to_vector().tobytes()
 
 
 def compare(name: str, seeds: range, address: str) -> bool:
     task = TASKS[name]
-    returns: dict[str, list[float]] = {"own": [], "replayring": []}
+    returns, same = [], True
     for seed in seeds:
         arguments = {"server": address, "table": f"{name}-{seed}"}
         adapter: dict[str, Any] = {"replay_buffer_class": ReplayBuffer, "replay_buffer_kwargs": arguments}
+        weights = set()
         for buffer, options in (("own", {}), ("replayring", adapter)):
             start = time.process_time()
-            returns[buffer].append(train(task, seed, **options))
+            mean, final = train(task, seed, **options)
             seconds = time.process_time() - start
-            print(f"{name} seed {seed} {buffer:10} return {returns[buffer][-1]:7.1f} {seconds:5.1f} CPU s", flush=True)
-    own, ours = map(statistics.fmean, returns.values())
-    error = math.sqrt(sum(map(statistics.variance, returns.values())) / len(seeds))
-    print(f"{name}: own {own:.1f}, replayring {ours:.1f}, difference {ours - own:.1f} +- {error:.1f}", flush=True)
-    return min(own, ours) > task.learnt and ours >= own - 2 * error
+            print(f"{name} seed {seed} {buffer:10} return {mean:7.1f} {seconds:5.1f} CPU s", flush=True)
+            returns.append(mean)
+            weights.add(final)
+        same &= len(weights) == 1
+    print(f"{name}: mean return {statistics.fmean(returns):.1f}, {'the same' if same else 'different'} weights")
+    return same and statistics.fmean(returns) > task.learnt
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--algorithm", choices=list(TASKS), help="default: both")
-    parser.add_argument("--seeds", type=int, default=10, help="runs with each buffer (default: 10)")
+    parser.add_argument("--seeds", type=int, default=3, help="runs with each buffer (default: 3)")
     parser.add_argument("--first-seed", type=int, default=0, help="default: 0")
     options = parser.parse_args()
-    if options.seeds < 2:
-        parser.error("--seeds must be at least 2")
+    if options.seeds < 1:
+        parser.error("--seeds must be at least 1")
     seeds = range(options.first_seed, options.first_seed + options.seeds)
     torch.set_num_threads(1)
     with rr.Server(threads=1) as server:
