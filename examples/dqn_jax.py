@@ -59,14 +59,14 @@ def best_actions(layers: Layers, obs: Array) -> Array:
 
 
 @jax.jit
-def update(state: State, t: dict[str, Array], next_obs: Array, discount: Array, weights: Array) -> tuple[State, Array]:
+def update(state: State, t: rr.Transitions) -> tuple[State, Array]:
     """One step of Adam. Also returns the transitions' new priorities."""
-    rows = jnp.arange(BATCH_SIZE)
-    target = t["reward"] + discount * q_values(state.target, next_obs)[rows, best_actions(state.online, next_obs)]
+    rows, next_obs = jnp.arange(BATCH_SIZE), t.next["obs"]
+    target = t["reward"] + t.discount * q_values(state.target, next_obs)[rows, best_actions(state.online, next_obs)]
 
     def loss(layers: Layers) -> tuple[Array, Array]:
         error = q_values(layers, t["obs"])[rows, t["action"]] - target
-        return jnp.mean(weights * error**2), error
+        return jnp.mean(t.weights(beta=0.4) * error**2), error
 
     gradient, error = jax.grad(loss, has_aux=True)(state.online)
     updates = state.updates + 1
@@ -92,8 +92,8 @@ def train(client: rr.Client, seed: int, score: Score) -> None:
             if score.steps >= WARM_UP_STEPS:
                 t = client.sample_transitions(
                     "replay", batch_size=BATCH_SIZE, sampler="per", gamma=GAMMA, seed=seed + score.steps
-                ).jax()
-                state, priorities = update(state, dict(t), t.next["obs"], t.discount, t.weights(beta=0.4))
+                )
+                state, priorities = update(state, t)
                 client.update_priorities("replay", t.ids, priorities)
 
 

@@ -124,7 +124,7 @@ void RemoteSink::SendBeforeEnd(Ending ending, Wait& wait) {
       LogWarning(fmt::format("{}: the process ends with {} that the server has not taken{}", Label(table()),
                              Count(rows_taken_ - rows_acknowledged_, "step"), held_.empty() ? "" : " (" + held_ + ")"));
     }
-    if (std::exchange(closing_, true)) return;
+    closing_ = true;
     failure_.Update(WriterClosed());
     progress_.NotifyAll();
   }
@@ -133,6 +133,7 @@ void RemoteSink::SendBeforeEnd(Ending ending, Wait& wait) {
 
 absl::StatusOr<std::optional<AppendLink::Restart>> RemoteSink::ReleaseLease(double seconds) {
   const MutexLock lock(releasing_);
+  if (std::exchange(released_, true)) return std::nullopt;
   StopSender();
   return link_->Release(seconds);
 }

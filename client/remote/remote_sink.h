@@ -70,6 +70,7 @@ class RemoteSink final : public StepSink {
   const bool paced_;
 
   Mutex releasing_;  // A close and the end of the process may both release the lease.
+  bool released_ ABSL_GUARDED_BY(releasing_) = false;
   Mutex mutex_;
   CondVar progress_;  // For callers.
   CondVar work_;      // For the sender.

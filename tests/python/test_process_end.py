@@ -170,17 +170,18 @@ def test_the_end_of_a_script_saves_although_a_daemon_thread_holds_the_server(scr
     assert saved_steps(tmp_path) == STEPS
 
 
-def test_steps_that_a_limiter_still_holds_are_reported(script):
-    process = script("""
+@pytest.mark.parametrize("ending", ["os._exit(0)", "os.kill(os.getpid(), signal.SIGTERM); signal.pause()"])
+def test_steps_that_a_limiter_still_holds_are_reported(script, ending):
+    process = script(f"""
         limiter = rr.SamplesPerInsert(1, unit="slices", tolerance=0)
         server = rr.Server([table(limiter=limiter)], checkpoint_dir=sys.argv[1])
         writer = rr.connect(server.address).writer("t", envs=1)
         for x in range(5):
-            writer.append({"x": [x]})
-        os._exit(0)
+            writer.append({{"x": [x]}})
+        {ending}
     """)
-    process.finish()
-    assert "ends with 4 steps" in process.stderr
+    process.wait()
+    assert "4 steps unsent" in process.stderr or "ends with 4 steps" in process.stderr
 
 
 def test_the_programs_exit_handlers_can_still_use_the_server(script, tmp_path):

@@ -85,3 +85,23 @@ def test_a_dropped_writer_waits_for_as_long_as_its_steps_are_getting_through(sta
             writer.append({"x": np.ones((1, 100_000), np.uint8)})
         del writer
         assert connect(server, "local").info("t").appended == 35
+
+
+def test_a_recorder_that_a_worker_leaves_open_writes_its_final_row(server, connect, python):
+    client = connect(server, "local")
+    script = """
+        import multiprocessing, sys
+        import replayring as rr
+        from recording import Counter, Recording
+
+        def act():
+            global recording
+            recording = Recording(rr.connect(sys.argv[1]), Counter(first=10))
+            recording.env.reset()
+            recording.env.step(1)
+
+        multiprocessing.get_context("fork").Process(target=act).start()
+    """
+    python(script, server.address).finish()
+    batch = client.read("t", envs=[1], starts=[0], length=2)
+    assert (batch["obs"].ravel().tolist(), batch.is_interrupted.any()) == ([10, 11], False)

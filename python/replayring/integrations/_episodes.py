@@ -67,7 +67,8 @@ class Episodes:
         self._autoreset_due = self._none  # The next step ignores the action, and starts an episode.
         self._needs_reset = ~self._none
         self._reason = _USUAL_REASON  # For `_needs_reset`.
-        writer._feeders.add(self)
+        if isinstance(writer, Writer):  # A program may pass a stand-in of its own, which adds a field, say.
+            writer._feeders.add(self)
 
     def before_reset(self) -> None:
         self._catch_up()

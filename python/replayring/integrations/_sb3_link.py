@@ -2,7 +2,6 @@
 
 import threading
 import warnings
-import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from typing import TypeVar
 
 from replayring._client import Client
 from replayring._errors import DataLoss, Error, FailedPrecondition, NotFound, PermissionDenied, ResourceExhausted
+from replayring._exit import at_end
 from replayring._table import Table
 from replayring._tree import flatten
 from replayring.integrations import _sb3_leases as leases
@@ -108,7 +108,7 @@ class Link:
         self.appender, self._idle = appender, None
         self.inherited = appender.rings.stored_rows > 0
         # This runs at exit too, and before the writer's own, so that the newest transitions get their final rows.
-        self._on_drop = weakref.finalize(self, _close_dropped, self.client, appender).detach
+        self._on_drop = at_end(self, _close_dropped, self.client, appender).detach
         return appender
 
     def release(self) -> None:

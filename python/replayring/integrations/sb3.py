@@ -42,7 +42,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
 
     Args:
         handle_timeout_termination: If false, a time limit counts as a termination.
-        server: An address, or a function that makes a new client. `model.save` pickles it.
+        server: An address, a client, or a function that makes a new one. `model.save` pickles it.
         table: Created if it is missing, with a ring for each environment. One that exists is used with its steps.
         n_steps: The most steps that a transition spans. Default: the model's, or else 1.
         gamma: Discounts the rewards within a transition. Default: the model's, or else 0.99.
