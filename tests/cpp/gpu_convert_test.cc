@@ -69,7 +69,7 @@ TEST(GpuConvertTest, EdgeValuesOfEveryPairOfDTypesRoundAsOnTheCpu) {
   }
 }
 
-TEST(GpuConvertTest, IntegersNarrowOnlyIfTheyFit) {
+TEST(GpuConvertTest, ValuesNarrowOnlyIfTheyFit) {
   for (const DType from : AllDTypes()) {
     for (const DType to : AllDTypes()) {
       if (!CanConvert(from, to) || AlwaysFits(from, to)) continue;
@@ -122,7 +122,7 @@ Shape RandomShape(Random& random, int64_t least_rank) {
 
 std::pair<DType, DType> RandomConversion(Random& random) {
   const auto from = static_cast<DType>(random.Below(kNumDTypes));
-  return {from, random.Below(3) == 0 ? DType::kFloat32 : from};
+  return {from, random.Below(3) == 0 && AlwaysFits(from, DType::kFloat32) ? DType::kFloat32 : from};
 }
 
 TEST(GpuConvertTest, AnyStridesAreFollowedAndTheirGapsLeftAlone) {

@@ -36,6 +36,25 @@ TEST_P(LearnersTest, PrioritizedTransitionsFollowTheirUpdates) {
   EXPECT_THAT(Values<float>(Ok(stream.Next()).at("k")), Each(3 + 0.5 * 4));
 }
 
+TEST_P(LearnersTest, AStepThatEndsItsEpisodeBecomesATransitionToItsFinalRow) {
+  Table table = CountingTable(2, 4);
+  table.samplers = {{"per", Prioritized{.n_step = 1}}};
+  Ok(client_.CreateTable(table));
+  Writer writer = Ok(client_.NewWriter("t", 2));
+  StepOptions options{.terminated = Own<bool>({false, true}, {2}), .priority = {{"per", 2.0}}};
+  const Arrays step = {{"k", Own<int32_t>({1, 5}, {2})}};
+  EXPECT_THAT(writer.Step(step, options), Fails(StatusCode::kInvalidArgument, "final observation"));
+  options.final = Arrays{{"k", Own<int16_t>({2, 6}, {2})}};
+  Ok(writer.Step(step, options));
+  Ok(writer.CloseUnattended());
+
+  EXPECT_EQ(Ok(client_.Info("t")).appended, 3);
+  const Transitions drawn = Ok(client_.SampleTransitions("t", {.batch_size = 8, .reward = "k", .sampler = "per"}));
+  EXPECT_THAT(Values<float>(drawn.at("k")), Each(5));
+  EXPECT_THAT(Values<int64_t>(drawn.next().at("k")), Each(6));
+  EXPECT_THAT(Values<float>(drawn.discount()), Each(0));
+}
+
 TEST_P(LearnersTest, AQueueHoldsItsWriterAndGivesSmallerBatchesOnRequest) {
   Table table = CountingTable(1, 4);
   table.samplers = {{"fifo", Queue{.length = 2, .period = 2}}};

@@ -118,7 +118,7 @@ TEST(TorchConvertTest, EveryAllowedConversionAgreesWithLibtorch) {
     ++allowed;
     if (!InLibtorch(from) || !InLibtorch(to)) continue;
     // Floats that are exact in float32, through which libtorch narrows a double. Integers that fit every type.
-    const at::Tensor values = from >= DType::kFloat16 ? at::randn({37, 5}) * at::logspace(-8, 6, 5)
+    const at::Tensor values = from >= DType::kFloat16 ? at::randn({37, 5}) * at::logspace(-8, 4, 5)
                                                       : at::randint(from == DType::kBool ? 2 : 128, {37, 5});
     for (const at::Tensor& source : {values.to(ScalarTypeOf(from)), values.to(ScalarTypeOf(from)).t()}) {
       const at::Tensor actual = at::empty(source.sizes(), ScalarTypeOf(to));

@@ -51,7 +51,7 @@ def ray_cluster(*nodes):
 def ray_logs():
     """All that Ray's processes have logged."""
     texts = []
-    for file in Path(os.environ["RAY_TMPDIR"], "ray/session_latest/logs").rglob("*"):
+    for file in Path(os.environ["RAY_TMPDIR"], "ray/session_latest/logs").iterdir():
         with contextlib.suppress(FileNotFoundError, IsADirectoryError):  # Ray renames files as it rotates them.
             texts.append(file.read_text(errors="replace"))
     return "".join(texts)
