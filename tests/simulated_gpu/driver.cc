@@ -6,6 +6,7 @@
 #include <cstring>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "tests/simulated_gpu/simulation.h"
@@ -19,6 +20,7 @@ thread_local size_t context_depth = 0;
 thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
 bool capturing = false;
+bool capture_spoiled = false;
 
 CUresult CheckDevice(int index) { return VisibleGpu(index) >= 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE; }
 
@@ -36,7 +38,11 @@ std::mutex& BigLock() {
 
 CUcontext CurrentContext() { return context_depth > 0 ? context_stack[context_depth - 1] : nullptr; }
 
-bool SpoilsCapture() { return capturing && capture_mode == CU_STREAM_CAPTURE_MODE_GLOBAL; }
+bool SpoilsCapture(bool whole_context) {
+  const bool spoils = capturing && (whole_context || capture_mode == CU_STREAM_CAPTURE_MODE_GLOBAL);
+  capture_spoiled |= spoils;
+  return spoils;
+}
 
 int VisibleGpu(int index) {
   static const auto* const kVisible = [] {
@@ -55,9 +61,10 @@ int VisibleGpu(int index) {
 using namespace replayring;             // NOLINT(google-build-using-namespace,google-global-names-in-headers)
 using namespace replayring::simulated;  // NOLINT(google-build-using-namespace,google-global-names-in-headers)
 
-void SimulateCapture(bool active) {
+bool SimulateCapture(bool active) {
   const std::scoped_lock lock(BigLock());
   capturing = active;
+  return !std::exchange(capture_spoiled, false);
 }
 
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {

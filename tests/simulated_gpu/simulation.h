@@ -4,6 +4,8 @@
 //   - Queued work runs only when something waits for it, and then only what that depends on. A missing order between
 //     two streams gives wrong data every time.
 //   - An access that is out of bounds, misaligned, on another GPU or to freed memory aborts the process.
+//   - A destroyed stream still owes its queued work, and any further use of its handle aborts the process.
+//   - Recording or waiting for a whole context spoils the capture of a graph on any thread, in any capture mode.
 //
 // There are two GPUs of 8 GiB. CUDA_VISIBLE_DEVICES chooses among them.
 #pragma once
@@ -14,10 +16,17 @@
 
 #pragma GCC visibility push(default)
 #include <cuda.h>
+// These are weak, so that a test program also starts with NVIDIA's driver, which lacks them.
+//
 // Makes every launch fail, as after a fault of the hardware, or work again.
-extern "C" void SimulateFailure(bool failed);
+extern "C" [[gnu::weak]] void SimulateFailure(bool failed);
 // While another thread captures a CUDA graph, calls fail on the threads that have not opted out of its checks.
-extern "C" void SimulateCapture(bool active);
+// Returns false if the capture that was active until now has been spoiled.
+extern "C" [[gnu::weak]] bool SimulateCapture(bool active);
+// Takes cuCtxRecordEvent away, which came with CUDA 12.5, or gives it back.
+extern "C" [[gnu::weak]] void SimulateOldDriver(bool old);
+// Toolkits before 12.5 don't declare it.
+extern "C" CUresult cuCtxRecordEvent(CUcontext context, CUevent event);  // NOLINT
 #pragma GCC visibility pop
 
 #include "core/kernels/cuda/arguments.h"
@@ -36,8 +45,8 @@ inline constexpr int kGpus = 2;
 std::mutex& BigLock();
 // Or null.
 CUcontext CurrentContext();
-// With the lock held.
-bool SpoilsCapture();
+// Says whether a call conflicts with a capture, which it then spoils. The caller must hold the lock.
+bool SpoilsCapture(bool whole_context = false);
 // The GPU that the process knows by this number, or -1.
 int VisibleGpu(int index);
 

@@ -36,13 +36,26 @@ struct Mark {
   }
 };
 
+using Marks = std::vector<Mark>;
+
+// One stream that is held up doesn't stop the others.
+bool TryToReach(const Marks& marks) { return std::ranges::count_if(marks, &Mark::TryToReach) == std::ssize(marks); }
+
 struct Event {
   int gpu;
-  Mark mark = {};
+  Marks marks = {};
   int queries = 0;
 };
 
 bool launches_fail = false;
+bool old_driver = false;
+uintptr_t last_stream = 0x1000;  // No handle is given out twice, so a stale one never passes for a new stream.
+
+// The destroyed streams that still have work to do.
+std::vector<std::shared_ptr<Stream>>& Draining() {
+  static auto* const kStreams = new std::vector<std::shared_ptr<Stream>>;
+  return *kStreams;
+}
 
 // With the default streams, by their GPU's number.
 std::map<std::pair<CUstream, int>, std::shared_ptr<Stream>>& Streams() {
@@ -73,9 +86,20 @@ CUresult Queue(CUstream handle, Work work) {
 
 Mark EndOf(const std::shared_ptr<Stream>& stream) { return {stream, stream->done + stream->queued.size()}; }
 
+Marks EndOfAll(int gpu) {
+  std::erase_if(Draining(), [](const auto& stream) { return stream->queued.empty(); });
+  Marks marks;
+  const auto add = [&](const std::shared_ptr<Stream>& stream) {
+    if (stream->gpu == gpu && !stream->queued.empty()) marks.push_back(EndOf(stream));
+  };
+  for (const auto& [key, stream] : Streams()) add(stream);
+  std::ranges::for_each(Draining(), add);
+  return marks;
+}
+
 // With the lock held.
-CUresult Await(const Mark& mark) {
-  while (!mark.TryToReach()) {
+CUresult Await(const Marks& marks) {
+  while (!TryToReach(marks)) {
     BigLock().unlock();
     std::this_thread::yield();
     BigLock().lock();
@@ -102,32 +126,37 @@ void SimulateFailure(bool failed) {
   launches_fail = failed;
 }
 
+void SimulateOldDriver(bool old) {
+  const std::scoped_lock lock(BigLock());
+  old_driver = old;
+}
+
 CUresult cuStreamCreate(CUstream* handle, unsigned flags) {
   return WithContext([&](int gpu) {
     if (flags != CU_STREAM_NON_BLOCKING) return CUDA_ERROR_NOT_SUPPORTED;
     const auto stream = std::make_shared<Stream>(Stream{gpu});
-    *handle = reinterpret_cast<CUstream>(stream.get());
+    *handle = reinterpret_cast<CUstream>(last_stream += 16);  // NOLINT(performance-no-int-to-ptr)
     Streams()[{*handle, gpu}] = stream;
     return CUDA_SUCCESS;
   });
 }
 
-// Its work must still happen, and this is the last chance.
+// It returns at once, and the work happens later.
 CUresult cuStreamDestroy(CUstream handle) {
   return WithStream(handle, [&](const std::shared_ptr<Stream>& stream) {
-    const Mark end = EndOf(stream);
-    end.TryToReach();
-    Streams().erase({handle, end.stream->gpu});
+    const int gpu = stream->gpu;
+    if (!stream->queued.empty()) Draining().push_back(stream);
+    Streams().erase({handle, gpu});
     return CUDA_SUCCESS;
   });
 }
 
 CUresult cuStreamSynchronize(CUstream handle) {
-  return WithStream(handle, [](const std::shared_ptr<Stream>& stream) { return Await(EndOf(stream)); });
+  return WithStream(handle, [](const std::shared_ptr<Stream>& stream) { return Await({EndOf(stream)}); });
 }
 
 CUresult cuStreamWaitEvent(CUstream handle, CUevent event, unsigned /*flags*/) {
-  return Queue(handle, [mark = EventOf(event).mark](int /*gpu*/) { return mark.TryToReach(); });
+  return Queue(handle, [marks = EventOf(event).marks](int /*gpu*/) { return TryToReach(marks); });
 }
 
 // Holds the stream until the host writes at least `value` to pinned memory.
@@ -154,8 +183,23 @@ CUresult cuEventDestroy(CUevent handle) {
 CUresult cuEventRecord(CUevent handle, CUstream on) {
   return WithStream(on, [&](const std::shared_ptr<Stream>& stream) {
     if (EventOf(handle).gpu != stream->gpu) return CUDA_ERROR_INVALID_HANDLE;
-    EventOf(handle) = {stream->gpu, EndOf(stream)};
+    EventOf(handle) = {stream->gpu, {EndOf(stream)}};
     return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuCtxRecordEvent(CUcontext context, CUevent event) {
+  const std::scoped_lock lock(BigLock());
+  if (old_driver) return CUDA_ERROR_NOT_SUPPORTED;
+  if (SpoilsCapture(/*whole_context=*/true)) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  if (EventOf(event).gpu != context->gpu) return CUDA_ERROR_INVALID_HANDLE;
+  EventOf(event) = {context->gpu, EndOfAll(context->gpu)};
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSynchronize() {
+  return WithContext([](int gpu) {
+    return SpoilsCapture(/*whole_context=*/true) ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED : Await(EndOfAll(gpu));
   });
 }
 
@@ -164,13 +208,14 @@ CUresult cuEventQuery(CUevent handle) {
   constexpr int kQueriesInVain = 3;
   return WithContext([&](int /*gpu*/) {
     Event& event = EventOf(handle);
-    const bool done = event.mark.reached() || (++event.queries > kQueriesInVain && event.mark.TryToReach());
+    const bool done = std::ranges::all_of(event.marks, &Mark::reached) ||
+                      (++event.queries > kQueriesInVain && TryToReach(event.marks));
     return done ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
   });
 }
 
 CUresult cuEventSynchronize(CUevent handle) {
-  return WithContext([&](int /*gpu*/) { return Await(Mark(EventOf(handle).mark)); });
+  return WithContext([&](int /*gpu*/) { return Await(Marks(EventOf(handle).marks)); });
 }
 
 // Memory that isn't pinned is read during the call.
