@@ -27,6 +27,7 @@ add_library(replayring_core STATIC
   gpu/arrays.cc
   gpu/blocks.cc
   gpu/gpu_kernels.cc
+  gpu/loans.cc
   gpu/program.cc
   kernels/cpu/append.cc
   kernels/cpu/convert.cc

@@ -17,7 +17,7 @@ absl::Status UnknownSlot() { return DataLoss("the server sent a batch in shared 
 absl::StatusOr<std::shared_ptr<GpuBlock>> CopyLent(Gpu& gpu, std::byte* memory, int64_t bytes) {
   RR_ASSIGN_OR_RETURN(std::shared_ptr<GpuBlock> block, gpu.batches().Acquire(bytes));
   const GpuStream stream = gpu.stream(Gpu::Direction::kToGpu);
-  RR_ASSIGN_OR_RETURN(const Array copy, block->Adopt(Array(block->data(), DType::kUInt8, {bytes})).UseOn(stream));
+  const Array copy = block->Adopt(Array(block->data(), DType::kUInt8, {bytes})).OnGpu(gpu.index(), stream);
   RR_RETURN_IF_ERROR(ConvertOnGpu(Array(memory, DType::kUInt8, {bytes}).OnGpu(gpu.index(), stream), copy));
   RR_RETURN_IF_ERROR(block->AwaitReady());
   return block;
@@ -93,7 +93,7 @@ absl::StatusOr<GpuPayload> MappedSlots::Take(const v1::GpuSlot& slot) {
   const auto give_back = [id = slot.slot(), returns = std::weak_ptr(returns_)](Retired retired) {
     if (const auto live = returns.lock()) live->Add(id, std::move(retired));
   };
-  return GpuPayload{std::make_shared<GpuBlock>(*gpu, memory, give_back), bytes};
+  return GpuPayload{std::make_shared<GpuBlock>(*gpu, memory, give_back, bytes), bytes};
 }
 
 absl::Status MappedSlots::Add(const v1::GpuSlot& slot, const FileDescriptor& file) {

@@ -77,11 +77,15 @@ absl::Status LaunchConvert(Gpu& gpu, const Array& from, const Array& to, const A
 absl::StatusOr<Array> Array::UseOn(GpuStream stream) const {
   if (!gpu()) return *this;
   RR_ASSIGN_OR_RETURN(Gpu* const device, GpuOf(*this));
-  if (block_ != nullptr) RR_RETURN_IF_ERROR(block_->UseOn(stream));
-  RR_RETURN_IF_ERROR(FollowOwnStream(*device, *this, stream));
-  Array handed = *this;
-  handed.stream_ = stream;
-  return handed;
+  RR_RETURN_IF_ERROR(Lend(*device, *this, stream, device->loans()));
+  RR_RETURN_IF_ERROR(device->loans().Settle().status());
+  return OnGpu(device->index(), stream);
+}
+
+absl::Status Lend(Gpu& gpu, const Array& array, GpuStream stream, GpuLoans& loans) {
+  RR_RETURN_IF_ERROR(BeginUse(gpu, array, stream));
+  if (GpuBlock* block = GpuBlock::Of(array)) block->LendThrough(loans);
+  return absl::OkStatus();
 }
 
 absl::Status BeginUse(Gpu& gpu, const Array& array, GpuStream stream) {

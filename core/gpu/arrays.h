@@ -16,6 +16,8 @@ namespace replayring {
 absl::Status BeginUse(Gpu& gpu, const Array& array, GpuStream stream);
 // Makes the array's block and its own stream wait for `done`, so that its owner may change or free it at once.
 absl::Status EndUse(Gpu& gpu, const Array& array, const Event& done);
+// Like BeginUse, for a borrower whose use we cannot see. The array's block goes to `loans` when it dies.
+absl::Status Lend(Gpu& gpu, const Array& array, GpuStream stream, GpuLoans& loans);
 // Makes the host wait until `array` is complete.
 absl::Status AwaitArray(const Array& array);
 

@@ -20,14 +20,12 @@ GpuBlock::~GpuBlock() {
   if (guard_.forked()) return;
   std::vector<Event> busy = std::move(reads_);
   if (ready_ != nullptr) busy.push_back(std::move(ready_));
-  bool tracked = true;
-  for (GpuStream stream : users_) {
-    absl::StatusOr<Event> done = gpu_.Record(stream);
-    tracked &= done.ok();
-    if (done.ok()) busy.push_back(*std::move(done));
+  Retired retired(std::move(memory_), std::move(busy));
+  if (loans_ != nullptr) {
+    loans_->Return(std::move(retired), bytes_, std::move(release_));
+  } else if (release_) {
+    release_(std::move(retired));
   }
-  Retired retired(memory_, std::move(busy));
-  if (tracked && release_) release_(std::move(retired));
 }
 
 void GpuBlock::set_ready(Event event) {
@@ -58,15 +56,10 @@ void GpuBlock::KeepUntil(Event event) {
   reads_.push_back(std::move(event));
 }
 
-absl::Status GpuBlock::UseOn(GpuStream stream) {
-  RR_RETURN_IF_ERROR(Follow(stream));
+void GpuBlock::LendThrough(GpuLoans& loans) {
   const MutexLock lock(mutex_);
-  // The block may be released on another thread, where this handle names another stream. The default stream waits
-  // for those of all threads.
-  constexpr uintptr_t kPerThreadStream = 2;
-  GpuStream user = reinterpret_cast<uintptr_t>(stream) <= kPerThreadStream ? nullptr : stream;
-  if (std::ranges::find(users_, user) == users_.end()) users_.push_back(user);
-  return absl::OkStatus();
+  // One borrower cannot speak for another, so a block with two kinds of them waits for all streams.
+  loans_ = loans_ == nullptr || loans_ == &loans ? &loans : &gpu_.loans();
 }
 
 Array GpuBlock::Adopt(const Array& array) {
@@ -84,8 +77,8 @@ absl::StatusOr<std::shared_ptr<GpuBlock>> BlockPool::Acquire(int64_t bytes) {
   if (memory == nullptr) {
     RR_ASSIGN_OR_RETURN(memory, (gpu_.*source_)(bytes));
   }
-  return std::make_shared<GpuBlock>(gpu_, std::move(memory),
-                                    [this, bytes](Retired retired) { Keep({bytes, std::move(retired)}); });
+  return std::make_shared<GpuBlock>(
+      gpu_, std::move(memory), [this, bytes](Retired retired) { Keep({bytes, std::move(retired)}); }, bytes);
 }
 
 Buffer BlockPool::TakeIdle(int64_t bytes) {
@@ -99,7 +92,6 @@ Buffer BlockPool::TakeIdle(int64_t bytes) {
 }
 
 void BlockPool::Keep(Kept block) {
-  constexpr size_t kMostBlocks = 256;
   std::list<Kept> surplus;  // Freed once the mutex is released.
   const MutexLock lock(mutex_);
   kept_bytes_ += block.bytes;

@@ -17,6 +17,7 @@
 namespace replayring {
 
 class Gpu;
+class GpuLoans;
 
 // A point in a stream's work.
 class GpuEvent {
@@ -35,6 +36,7 @@ class Retired {
   Retired(Retired&&) = default;
   ~Retired();
 
+  void KeepUntil(Event event) { busy_.push_back(std::move(event)); }
   bool Idle();
   // Once it is idle.
   Buffer Take() { return std::move(memory_); }
@@ -44,14 +46,18 @@ class Retired {
   std::vector<Event> busy_;
 };
 
-// One allocation in use, and the streams that use it. Thread-safe.
+// One allocation in use, and the events that its users' streams will reach. It never keeps a stream, which its owner
+// may destroy at any time. Thread-safe.
 class GpuBlock : public std::enable_shared_from_this<GpuBlock> {
  public:
   static constexpr int64_t kAlignment = 256;  // Of each array in it, as if each had been allocated by CUDA.
 
-  // `release` gets the memory after the last owner, on that owner's thread.
-  GpuBlock(Gpu& gpu, Buffer memory, std::function<void(Retired)> release = {})
-      : gpu_(gpu), memory_(std::move(memory)), release_(std::move(release)) {}
+  using Release = std::function<void(Retired)>;
+
+  // `release` gets the memory after the last owner has died, on any thread. `bytes` is how much of replayring's own
+  // memory the block keeps from other uses while it is lent.
+  GpuBlock(Gpu& gpu, Buffer memory, Release release = {}, int64_t bytes = 0)
+      : gpu_(gpu), memory_(std::move(memory)), release_(std::move(release)), bytes_(bytes) {}
   GpuBlock(const GpuBlock&) = delete;
   GpuBlock& operator=(const GpuBlock&) = delete;
   ~GpuBlock();
@@ -64,10 +70,10 @@ class GpuBlock : public std::enable_shared_from_this<GpuBlock> {
   absl::Status AwaitReady() const;
   // Makes `stream` wait for the contents.
   absl::Status Follow(GpuStream stream) const;
-  // The block is not reused before `event`. Unlike a stream given to UseOn, the event's may be destroyed first.
+  // The block is not reused before `event`.
   void KeepUntil(Event event);
-  // Makes `stream` wait for the contents, and the block's next use wait for all that is queued there by its release.
-  absl::Status UseOn(GpuStream stream);
+  // Says that streams which we cannot see use the block. When it dies, its memory goes to `loans` first.
+  void LendThrough(GpuLoans& loans);
 
   // `array`, whose memory lies in this block, as an array on the GPU that keeps the block alive.
   Array Adopt(const Array& array);
@@ -78,14 +84,15 @@ class GpuBlock : public std::enable_shared_from_this<GpuBlock> {
   Event ready() const;
 
   Gpu& gpu_;
-  const Buffer memory_;
-  const std::function<void(Retired)> release_;
+  Buffer memory_;
+  Release release_;
+  const int64_t bytes_;
   const ForkGuard guard_;
 
   mutable Mutex mutex_;
   Event ready_ ABSL_GUARDED_BY(mutex_);
   std::vector<Event> reads_ ABSL_GUARDED_BY(mutex_);
-  std::vector<GpuStream> users_ ABSL_GUARDED_BY(mutex_);
+  GpuLoans* loans_ ABSL_GUARDED_BY(mutex_) = nullptr;
 };
 
 // Allocating and freeing can make a whole GPU wait, so blocks are kept. Thread-safe.
@@ -94,6 +101,7 @@ class GpuBlock : public std::enable_shared_from_this<GpuBlock> {
 class BlockPool {
  public:
   using Source = absl::StatusOr<Buffer> (Gpu::*)(int64_t bytes);
+  static constexpr size_t kMostBlocks = 256;
 
   BlockPool(Gpu& gpu, Source source, int64_t most_idle_bytes) : gpu_(gpu), source_(source), most_(most_idle_bytes) {}
 

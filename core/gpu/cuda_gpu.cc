@@ -110,13 +110,28 @@ class CudaGpu::CudaEvent final : public GpuEvent {
   CUevent event_;
 };
 
-absl::StatusOr<Event> CudaGpu::Record(GpuStream stream) {
-  const InContext driver = Enter();
+absl::StatusOr<std::shared_ptr<CudaGpu::CudaEvent>> CudaGpu::NewEvent() {
   CUevent handle = nullptr;
-  RR_RETURN_IF_ERROR(Check(driver->cuEventCreate(&handle, CU_EVENT_DISABLE_TIMING), "create a GPU event"));
-  Event event = std::make_shared<CudaEvent>(*this, handle);
-  RR_RETURN_IF_ERROR(Check(driver->cuEventRecord(handle, stream), "record a GPU event"));
-  return event;
+  RR_RETURN_IF_ERROR(Check(Enter()->cuEventCreate(&handle, CU_EVENT_DISABLE_TIMING), "create a GPU event"));
+  return std::make_shared<CudaEvent>(*this, handle);
+}
+
+absl::StatusOr<Event> CudaGpu::Record(GpuStream stream) {
+  RR_ASSIGN_OR_RETURN(std::shared_ptr<CudaEvent> event, NewEvent());
+  RR_RETURN_IF_ERROR(Check(Enter()->cuEventRecord(event->get(), stream), "record a GPU event"));
+  return Event(std::move(event));
+}
+
+absl::StatusOr<Event> CudaGpu::RecordAllStreams() {
+  RR_ASSIGN_OR_RETURN(std::shared_ptr<CudaEvent> event, NewEvent());
+  const InContext driver = Enter();
+  CUresult result = CUDA_ERROR_NOT_SUPPORTED;
+  if (driver->record_context != nullptr) result = driver->record_context(context_, event->get());
+  if (result == CUDA_ERROR_NOT_SUPPORTED) result = driver->cuCtxSynchronize();  // An unrecorded event counts as done.
+  RR_RETURN_IF_ERROR(Check(result, result == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED
+                                       ? "hand a GPU array over while this process captures a CUDA graph"
+                                       : "record the work of all streams"));
+  return Event(std::move(event));
 }
 
 absl::Status CudaGpu::Follow(GpuStream stream, const Event& event) {

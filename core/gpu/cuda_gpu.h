@@ -33,6 +33,7 @@ class CudaGpu final : public Gpu {
   absl::Status Follow(GpuStream stream, const Event& event) override;
   absl::Status Copy(GpuStream stream, Direction direction, void* to, const void* from, int64_t bytes) override;
   absl::Status Launch(GpuStream stream, cuda::Kernel kernel, int64_t blocks, const void* arguments) override;
+  absl::StatusOr<Event> RecordAllStreams() override;
 
  private:
   class CudaEvent;
@@ -40,6 +41,8 @@ class CudaGpu final : public Gpu {
   // The driver, with this GPU's context current until the end of the expression.
   InContext Enter() const { return {driver_, context_}; }
   absl::Status Check(CUresult result, const char* doing) const { return driver_.Check(result, doing); }
+
+  absl::StatusOr<std::shared_ptr<CudaEvent>> NewEvent();
 
   // If memory is short, it empties the pools and tries again.
   absl::Status AllocateWith(int64_t bytes, absl::FunctionRef<CUresult()> allocate);

@@ -21,6 +21,10 @@ std::byte* PointerTo(uintptr_t address) {
 absl::Status CudaGpu::AllocateWith(int64_t bytes, absl::FunctionRef<CUresult()> allocate) {
   CUresult result = bytes < kHugeSize ? allocate() : CUDA_ERROR_OUT_OF_MEMORY;
   if (result == CUDA_ERROR_OUT_OF_MEMORY && bytes < kHugeSize) {
+    for (GpuLoans* lent : {&loans(), &reported_loans()}) {
+      const absl::StatusOr<Event> done = lent->Settle();
+      if (done.ok() && *done != nullptr) (*done)->Await().IgnoreError();
+    }
     batches().Trim();
     staging().Trim();
     result = allocate();

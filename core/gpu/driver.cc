@@ -26,6 +26,7 @@ absl::StatusOr<Driver> LoadDriver() {
 #undef RR_LOAD
 #undef RR_QUOTE
   if (missing != nullptr) return FailedPrecondition("the NVIDIA driver is too old: it has no {}", missing);
+  load(driver.record_context, "cuCtxRecordEvent");
   int version = 0;
   RR_RETURN_IF_ERROR(driver.Check(driver.cuInit(0), "start the NVIDIA driver"));
   RR_RETURN_IF_ERROR(driver.Check(driver.cuDriverGetVersion(&version), "ask the NVIDIA driver for its version"));

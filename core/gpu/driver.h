@@ -12,6 +12,7 @@ namespace replayring {
 #define RR_DRIVER_FUNCTIONS(X)      \
   X(cuCtxPopCurrent)                \
   X(cuCtxPushCurrent)               \
+  X(cuCtxSynchronize)               \
   X(cuDeviceGet)                    \
   X(cuDeviceGetCount)               \
   X(cuDeviceGetUuid_v2)             \
@@ -60,6 +61,8 @@ struct Driver {
 #define RR_DECLARE(name) decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)
   RR_DRIVER_FUNCTIONS(RR_DECLARE)
 #undef RR_DECLARE
+  // cuCtxRecordEvent, or null before CUDA 12.5.
+  CUresult (*record_context)(CUcontext context, CUevent event) = nullptr;
 };
 
 // Makes a context the thread's current one, and then restores the one before, which may be a framework's.

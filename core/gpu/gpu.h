@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "core/file_descriptor.h"
 #include "core/gpu/blocks.h"
+#include "core/gpu/loans.h"
 #include "core/kernels/cuda/arguments.h"
 
 namespace replayring {
@@ -21,6 +22,7 @@ class Gpu {
  public:
   enum class Direction : uint8_t { kToGpu, kToHost };
   using OwnedStream = std::shared_ptr<CUstream_st>;
+  static constexpr int64_t kMostIdleBatchBytes = int64_t{1} << 30;
 
   // Memory that stays until every process that maps it has let go, or died.
   struct Shared {
@@ -55,15 +57,26 @@ class Gpu {
   virtual absl::Status Copy(GpuStream stream, Direction direction, void* to, const void* from, int64_t bytes) = 0;
   virtual absl::Status Launch(GpuStream stream, cuda::Kernel kernel, int64_t blocks, const void* arguments) = 0;
 
+  // The end of all that the process has queued on this GPU, even on streams that it has since destroyed. This spoils
+  // any CUDA graph that is being captured. With a driver older than CUDA 12.5, the host waits for that work here.
+  virtual absl::StatusOr<Event> RecordAllStreams() = 0;
+
   // What learners' streams read is kept apart from what appends need, so that a slow learner holds up no actor.
   BlockPool& batches() { return batches_; }
   BlockPool& staging() { return staging_; }
   BlockPool& pinned() { return pinned_; }
 
+  // The loans to any borrower, which each hand-over settles.
+  GpuLoans& loans() { return loans_; }
+  // The loans to a borrower that releases them itself, once it knows that its work is done.
+  GpuLoans& reported_loans() { return reported_loans_; }
+
  private:
-  BlockPool batches_{*this, &Gpu::Allocate, int64_t{1} << 30};
+  BlockPool batches_{*this, &Gpu::Allocate, kMostIdleBatchBytes};
   BlockPool staging_{*this, &Gpu::Allocate, int64_t{256} << 20};
   BlockPool pinned_{*this, &Gpu::AllocatePinned, int64_t{256} << 20};
+  GpuLoans loans_{*this};
+  GpuLoans reported_loans_{*this};
 };
 
 inline cuda::Address AddressOf(const void* pointer) { return reinterpret_cast<cuda::Address>(pointer); }

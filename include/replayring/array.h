@@ -96,10 +96,12 @@ class Array {
   // The stream that it is used on. A batch's arrays have none until UseOn().
   std::optional<GpuStream> stream() const { return stream_; }
   // Says that the caller's memory is on a GPU. A call that is given the result reads or writes it in the order of
-  // `stream`: after what is queued there before the call, and before what is queued there afterwards.
+  // `stream`: after what is queued there before the call, and before what is queued there afterwards. The stream
+  // must exist during each call that is given the result, or a batch's copy of it, and is not used at any other time.
   Array OnGpu(int gpu, GpuStream stream) const;
-  // Hands a GPU array over. Work queued on `stream` from now on sees its contents, and the memory is not reused until
-  // all that is queued there when the batch dies is done. The stream must last until then. The host doesn't wait.
+  // Hands a GPU array over, without making the host wait. Work queued on `stream` from now on sees its contents. The
+  // memory is not reused until all that any stream has queued when the batch dies is done, and `stream` may be
+  // destroyed before the batch. No thread may be capturing a CUDA graph on this GPU during the call.
   absl::StatusOr<Array> UseOn(GpuStream stream) const;
 
  private:

@@ -23,7 +23,7 @@ absl::StatusOr<Array> FromTensor(const at::Tensor& tensor);
 absl::StatusOr<Arrays> FromTensors(const Tensors& tensors);
 
 // The tensor keeps the array's memory alive. The array must have no negative stride, as libtorch has none; no array
-// that replayring allocates does.
+// that replayring allocates does. A CUDA tensor may go on to any other stream that waits for the current one.
 at::Tensor ToTensor(const Array& array);
 Tensors ToTensors(const Arrays& arrays);
 

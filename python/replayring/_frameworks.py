@@ -43,7 +43,7 @@ def jax_view(array: Any, bfloat16: bool) -> Any:
     # A batch keeps the array for later lookups, so it must be a real one even if this lookup is being traced.
     with jax.ensure_compile_time_eval():
         if isinstance(array, GpuArray):
-            return jax.dlpack.from_dlpack(array)
+            return array._to_jax()
         # Naming a device would commit the array to it, and every computation that it enters would follow it there.
         return jax.device_put(array, may_alias=True)
 

@@ -1,10 +1,11 @@
 """The arrays of a GPU table's batches."""
 
-from typing import Any, Final, NoReturn
+from typing import Any, ClassVar, Final, NoReturn
 
 from replayring import _core
 from replayring._arguments import as_int
 from replayring._bfloat16 import as_bfloat16
+from replayring._jax_loans import jax_loans
 
 # DLPack's numbers.
 CUDA: Final = 2
@@ -16,11 +17,12 @@ _UNKNOWN_STREAM: Final = -1
 class GpuArray:
     """An array in a GPU's memory, for any framework's `from_dlpack`. The batch's `torch()` and `jax()` do that for you.
 
-    The stream that takes it waits for its contents, and its memory is not reused until all that is queued on that
+    The stream that takes it waits for its contents, and its memory is not reused until all that is queued on any
     stream when the batch dies is done. The host waits for neither.
     """
 
     __slots__ = ("_memory",)
+    _reported: ClassVar[bool] = False  # Whether the borrower will say when it has finished with the memory.
 
     def __init__(self, memory: _core.GpuMemory) -> None:
         self._memory = memory
@@ -64,7 +66,14 @@ class GpuArray:
         if number == _UNKNOWN_STREAM:  # The consumer would order itself, but cannot know with what.
             self._memory.wait()
             number = DEFAULT_STREAM
-        return self._memory.dlpack(number)
+        return self._memory.dlpack(number, self._reported)
+
+    def _to_jax(self) -> Any:
+        import jax
+
+        array = jax.dlpack.from_dlpack(_LentToJax(self._memory))
+        jax_loans(self._memory.gpu()).settle()
+        return array
 
     def __array__(self, *arguments: Any, **options: Any) -> NoReturn:
         raise TypeError(f"the array is on {self.device}; use the batch's torch() or jax(), or copy it with numpy()")
@@ -77,3 +86,10 @@ class GpuArray:
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a GpuArray cannot be pickled; copy it with numpy()")
+
+
+class _LentToJax(GpuArray):
+    """Its memory is reused when `JaxLoans` says so."""
+
+    __slots__ = ()
+    _reported = True

@@ -13,10 +13,11 @@
 namespace replayring::python {
 namespace {
 
-// Inputs that the GPU may still read. Never destroyed: that would be after the interpreter has gone.
+// The memory of callers' arrays that the GPU may still use. Never destroyed: that would be after the interpreter has
+// gone.
 struct InFlight {
   Mutex mutex;
-  std::list<std::pair<Event, std::shared_ptr<void>>> inputs ABSL_GUARDED_BY(mutex);
+  std::list<Retired> inputs ABSL_GUARDED_BY(mutex);
 
   static InFlight& Get() {
     static auto* const kAll = new InFlight;
@@ -24,20 +25,22 @@ struct InFlight {
   }
 };
 
-std::shared_ptr<void> HeldUntilDone(std::shared_ptr<void> owner, int index, GpuStream stream) {
-  return {nullptr, [owner = std::move(owner), index, stream](void*) {
-            const absl::StatusOr<Gpu*> gpu = Gpu::Open(index);
-            const absl::StatusOr<Event> done = gpu.ok() ? (*gpu)->Record(stream) : gpu.status();
-            if (!done.ok()) return;
-            ReleaseFinishedInputs();
-            InFlight& in_flight = InFlight::Get();
-            const MutexLock lock(in_flight.mutex);
-            in_flight.inputs.emplace_back(*done, owner);
-          }};
+// Puts a caller's array in a block. The block collects an event for each use during the call, and keeps the memory
+// until then. So nothing needs the caller's stream after the call, when it may have been destroyed.
+Array HeldUntilDone(const Array& array, int index) {
+  ReleaseFinishedInputs();
+  const absl::StatusOr<Gpu*> gpu = Gpu::Open(index);
+  if (!gpu.ok()) return array;  // The call fails in the same way, and names the argument.
+  const auto keep = [](Retired memory) {
+    InFlight& in_flight = InFlight::Get();
+    const MutexLock lock(in_flight.mutex);
+    in_flight.inputs.push_back(std::move(memory));
+  };
+  return std::make_shared<GpuBlock>(**gpu, Buffer(array.owner(), array.bytes()), keep)->Adopt(array);
 }
 
 template <typename... Constraints>
-std::optional<Array> Import(nb::handle capsule, const Producer& producer) {
+std::optional<Array> Import(nb::handle capsule, GpuStream stream, bool hold) {
   const auto held = std::make_shared<nb::ndarray<Constraints...>>();
   if (!nb::try_cast(capsule, *held, /*convert=*/false)) return std::nullopt;
   const auto size = static_cast<int64_t>(held->itemsize());
@@ -50,11 +53,11 @@ std::optional<Array> Import(nb::handle capsule, const Producer& producer) {
     strides.push_back(held->stride(axis) * size);
   }
   void* const data = const_cast<void*>(static_cast<const void*>(held->data()));
-  if (held->device_type() == nb::device::cpu::value) return Array(data, *dtype, shape, strides, held);
+  Array array(data, *dtype, shape, strides, held);
+  if (held->device_type() == nb::device::cpu::value) return array;
   if (held->device_type() != nb::device::cuda::value) return std::nullopt;
   const int gpu = held->device_id();
-  return Array(data, *dtype, shape, strides, producer.frees_in_order ? held : HeldUntilDone(held, gpu, producer.stream))
-      .OnGpu(gpu, producer.stream);
+  return (hold ? HeldUntilDone(array, gpu) : array).OnGpu(gpu, stream);
 }
 
 // DLPack's DLManagedTensor. Unlike nanobind's, its deleter needs no GIL.
@@ -94,7 +97,8 @@ nb::object Export(const Array& array) {
 }  // namespace
 
 std::optional<Array> FromDLPack(nb::handle capsule, Access access, const Producer& producer) {
-  return access == Access::kWrite ? Import<>(capsule, producer) : Import<nb::ro>(capsule, producer);
+  if (access == Access::kWrite) return Import<>(capsule, producer.stream, /*hold=*/true);  // It lives on in the batch.
+  return Import<nb::ro>(capsule, producer.stream, /*hold=*/!producer.frees_in_order);
 }
 
 void ReleaseFinishedInputs() {
@@ -102,14 +106,16 @@ void ReleaseFinishedInputs() {
   decltype(in_flight.inputs) finished;  // Dropped without the mutex, as that runs the producer's code.
   const MutexLock lock(in_flight.mutex);
   auto& inputs = in_flight.inputs;
-  finished.splice(finished.end(), inputs, inputs.begin(),
-                  std::ranges::find_if(inputs, [](const auto& input) { return !input.first->Done(); }));
+  finished.splice(finished.end(), inputs, inputs.begin(), std::ranges::find_if_not(inputs, &Retired::Idle));
 }
 
 GpuStream ToStream(intptr_t number) {
   constexpr intptr_t kDefaultStream = 1;
   return number == kDefaultStream ? nullptr : reinterpret_cast<GpuStream>(number);  // NOLINT(performance-no-int-to-ptr)
 }
+
+GpuMemory::GpuMemory(const Array& source)
+    : array(GpuBlock::Of(source) != nullptr ? GpuBlock::Of(source)->Adopt(source) : source) {}
 
 void BindGpuMemory(nb::module_& module) {
   nb::class_<GpuMemory>(module, "GpuMemory")
@@ -119,8 +125,19 @@ void BindGpuMemory(nb::module_& module) {
            [](const GpuMemory& self) { return std::vector(self.array.shape().begin(), self.array.shape().end()); })
       .def("wait", [](const GpuMemory& self) { Blocking([&] { return AwaitArray(self.array); }); })
       .def("dlpack",
-           [](const GpuMemory& self, intptr_t stream) { return Export(Check(self.array.UseOn(ToStream(stream)))); })
+           [](const GpuMemory& self, intptr_t stream, bool reported) {
+             Gpu& gpu = *Check(Gpu::Open(self.array.gpu().value_or(0)));
+             Check(Lend(gpu, self.array, ToStream(stream), reported ? gpu.reported_loans() : gpu.loans()));
+             // Settling may wait for a full pool. Most arrays have nothing to settle, and keep the GIL.
+             if (!reported && !gpu.loans().settled()) Blocking([&] { return gpu.loans().Settle().status(); });
+             return Export(self.array);
+           })
       .def("numpy", [](const GpuMemory& self) { return ToPython(Blocking([&] { return OnHost(self.array); })); });
+  module.def("count_reported_loans", [](int index) { return Check(Gpu::Open(index))->reported_loans().Count(); });
+  module.def("release_reported_loans", [](int index, int64_t count) {
+    Gpu* const gpu = Check(Gpu::Open(index));
+    WithoutGil([&] { gpu->reported_loans().Release(count); });
+  });
   module.def("can_use_gpu", [](int index) {
     bool usable = false;
     WithoutGil([&] { usable = Gpu::Open(index).ok(); });

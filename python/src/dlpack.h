@@ -26,6 +26,9 @@ GpuStream ToStream(intptr_t number);
 
 // An array on a GPU, as Python holds it.
 struct GpuMemory {
+  // It forgets the stream of an `out` array, which may be gone by now. The array's block knows when it was filled.
+  explicit GpuMemory(const Array& source);
+
   Array array;
 };
 

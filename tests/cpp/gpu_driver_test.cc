@@ -17,6 +17,10 @@ TEST(GpuDriverTest, NvidiasLibraryHasEveryFunctionThatIsLoaded) {
 #define RR_NAME_OF(name) #name
 #define RR_VERSIONED_NAME(name) RR_NAME_OF(name),
   for (const char* name : {RR_DRIVER_FUNCTIONS(RR_VERSIONED_NAME)}) EXPECT_NE(dlsym(library, name), nullptr) << name;
+#if CUDA_VERSION >= 12050
+  static_assert(std::is_same_v<decltype(Driver::record_context), decltype(&cuCtxRecordEvent)>);
+  EXPECT_NE(dlsym(library, "cuCtxRecordEvent"), nullptr);
+#endif
   dlclose(library);
 #endif
 }

@@ -1,6 +1,7 @@
 // How batches and inputs are ordered with the caller's streams.
 #include <set>
 
+#include "absl/cleanup/cleanup.h"
 #include "server/shm_slots.h"
 #include "tests/cpp/gpu_support.h"
 
@@ -15,10 +16,15 @@ class GpuBatchOrderTest : public OnEachTransport {
   // Far more batches than there are spare blocks, each gathered for real.
   void DrawOthers() const {
     TestGpu().batches().Trim();
-    for (int i = 0; i < 30; ++i) ASSERT_TRUE(SameBits(Read(1 + i % 7), StepOf(rows_, 1 + i % 7)));
+    for (int i = 0; i < 30; ++i) {
+      ASSERT_TRUE(SameBits(Ok(Read(1 + i % 7).UseOn(nullptr)), StepOf(rows_, 1 + i % 7)));
+    }
   }
 
-  void SetUp() override { TestGpu().batches().Trim(); }
+  void SetUp() override {
+    if (const Event done = Ok(TestGpu().loans().Settle())) Ok(done->Await());
+    TestGpu().batches().Trim();
+  }
 
   const Array rows_ = FillTable(client_, "t", "cuda:0");
   UserStream learner_;
@@ -48,6 +54,71 @@ TEST_P(GpuBatchOrderTest, ADeadBatchWaitsForEveryStreamThatItWasHandedTo) {
   DrawOthers();
   learner_.Release();
   EXPECT_TRUE(SameBits(seen, StepOf(rows_, 0)));
+}
+
+TEST_P(GpuBatchOrderTest, ADeadBatchWaitsForAStreamThatItWasNeverHandedTo) {
+  UserStream first;
+  learner_.Hold();
+  const Array seen = [&] {
+    const Array batch = Ok(Read(0).UseOn(first.get()));
+    Ok(TestGpu().Follow(learner_.get(), Ok(TestGpu().Record(first.get()))));
+    return learner_.Snapshot(batch);
+  }();
+  DrawOthers();
+  learner_.Release();
+  EXPECT_TRUE(SameBits(seen, StepOf(rows_, 0)));
+}
+
+TEST_P(GpuBatchOrderTest, ABusyStreamMayBeDestroyedBeforeItsBatch) {
+  const Array seen = ToGpu(StepOf(rows_, 7), {.stream = learner_.get()});
+  learner_.Hold();
+  {
+    const Array batch = Read(0);
+    const Gpu::OwnedStream brief = Ok(TestGpu().NewStream());
+    Ok(TestGpu().Follow(brief.get(), Ok(TestGpu().Record(learner_.get()))));
+    Ok(batch.UseOn(brief.get()));
+    const Array unseen = Array(batch.bytes(), batch.dtype(), batch.shape()).OnGpu(0, brief.get());
+    Ok(CopyArray(unseen, seen.OnGpu(0, brief.get())));
+    Ok(TestGpu().Follow(learner_.get(), Ok(TestGpu().Record(brief.get()))));
+  }
+  DrawOthers();
+  learner_.Release();
+  EXPECT_TRUE(SameBits(seen, StepOf(rows_, 0)));
+}
+
+TEST_P(GpuBatchOrderTest, ADriverWithoutEventsForAllStreamsReusesNothingEarly) {
+  SimulateOldDriver(true);
+  const absl::Cleanup update = [] { SimulateOldDriver(false); };
+  const Array seen = learner_.Snapshot(Ok(Read(0).UseOn(learner_.get())));
+  DrawOthers();
+  EXPECT_TRUE(SameBits(seen, StepOf(rows_, 0)));
+}
+
+TEST_P(GpuBatchOrderTest, ABatchMayDieAndAnotherBeDrawnWhileAGraphIsCaptured) {
+  Array batch = Ok(Read(0).UseOn(learner_.get()));
+  SimulateCapture(true);
+  batch = Read(1);
+  batch = Read(2);
+  EXPECT_TRUE(SimulateCapture(false)) << "the capture was spoiled";
+}
+
+TEST_P(GpuBatchOrderTest, AHandOverDuringACaptureSaysWhyItFailedAndMayBeRepeated) {
+  const Array batch = Read(1);
+  const Array seen = learner_.Snapshot(Ok(Read(0).UseOn(learner_.get())));
+  SimulateCapture(true);
+  EXPECT_THAT(batch.UseOn(nullptr), Fails(absl::StatusCode::kFailedPrecondition, "captures a CUDA graph"));
+  SimulateCapture(false);
+  EXPECT_TRUE(SameBits(Ok(batch.UseOn(nullptr)), StepOf(rows_, 1)));
+  DrawOthers();
+  EXPECT_TRUE(SameBits(seen, StepOf(rows_, 0)));
+}
+
+TEST_P(GpuBatchOrderTest, AHandOverWaitsForNoStreamAfterMoreBatchesHaveDiedThanAPoolKeeps) {
+  std::vector<Array> kept(BlockPool::kMostBlocks + 14);
+  for (Array& batch : kept) batch = Ok(Read(0).UseOn(nullptr));
+  kept.clear();
+  learner_.Hold();
+  EXPECT_TRUE(SameBits(Ok(Read(1).UseOn(nullptr)), StepOf(rows_, 1)));
 }
 
 TEST_P(GpuBatchOrderTest, ABatchsMemoryIsReusedOnceItsStreamsAreDone) {
@@ -123,6 +194,43 @@ TEST_P(GpuBatchOrderTest, ADeadBatchIsNotOverwrittenWhileAnotherTableHasYetToSto
   DrawOthers();
   learner_.Release();
   EXPECT_TRUE(SameBits(Ok(ReadSteps(other, "u", 1)).at("x"), StepOf(rows_, 0)));
+}
+
+class GpuLoansTest : public testing::Test {
+ protected:
+  // Lends a block that dies at once. The simulated GPU has 8 GiB.
+  static std::weak_ptr<std::byte> LendAndDrop(GpuLoans& loans, int64_t bytes) {
+    const Buffer memory = Ok(TestGpu().Allocate(bytes));
+    GpuBlock(TestGpu(), memory, {}, bytes).LendThrough(loans);
+    return memory;
+  }
+
+  void SetUp() override { Ok(TestGpu().loans().Settle()); }
+};
+
+TEST_F(GpuLoansTest, AtMostAGibibyteWaitsForTheNextHandOver) {
+  const std::weak_ptr<std::byte> first = LendAndDrop(TestGpu().loans(), int64_t{600} << 20);
+  EXPECT_FALSE(first.expired());
+  LendAndDrop(TestGpu().loans(), int64_t{600} << 20);
+  EXPECT_TRUE(first.expired());
+}
+
+TEST_F(GpuLoansTest, WhatWaitsIsGivenUpBeforeAnAllocationFails) {
+  for (GpuLoans* loans : {&TestGpu().loans(), &TestGpu().reported_loans()}) {
+    Ok(TestGpu().batches().Acquire(int64_t{768} << 20))->LendThrough(*loans);
+    Ok(TestGpu().Allocate(int64_t{7680} << 20));
+  }
+}
+
+TEST_F(GpuLoansTest, ABorrowerReleasesOnlyWhatItHadCounted) {
+  GpuLoans& loans = TestGpu().reported_loans();
+  const std::weak_ptr<std::byte> early = LendAndDrop(loans, 1);
+  const int64_t count = loans.Count();
+  const std::weak_ptr<std::byte> late = LendAndDrop(loans, 1);
+  loans.Release(count);
+  loans.Release(count);
+  EXPECT_TRUE(early.expired());
+  EXPECT_FALSE(late.expired());
 }
 
 // Of the producer's stream and the table's, one runs as far ahead of the other as it may.

@@ -51,7 +51,7 @@ TEST_F(CudaTensorTest, ABatchIsHandedOverAndReleasedOnTheCurrentStream) {
   EXPECT_TRUE(SameBits(snapshot(2), StepOf(rows_, 2)));
   stream_.Hold();
   const Array seen = snapshot(0);
-  for (int i = 0; i < 30; ++i) EXPECT_TRUE(SameBits(read(1), StepOf(rows_, 1)));
+  for (int i = 0; i < 30; ++i) EXPECT_TRUE(SameBits(Ok(read(1).UseOn(nullptr)), StepOf(rows_, 1)));
   stream_.Release();
   EXPECT_TRUE(SameBits(seen, StepOf(rows_, 0)));
 }

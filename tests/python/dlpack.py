@@ -58,10 +58,13 @@ class Taken:
     def numpy(self):
         return self.stream.download(self.address, self.size).view(self.dtype).reshape(self.shape)
 
-    def copy(self):
-        """Queues a copy on the stream, as a learner queues its work."""
-        copy = DeviceArray(np.zeros(self.shape, self.dtype), self.stream)
-        self.stream.copy(copy.address, self.address, self.size)
+    def copy(self, stream=None):
+        """Queues a copy, as a learner queues its work: on the stream that took the array, or on one that follows it."""
+        if stream is not None:
+            self.stream.precede(stream.number)
+        stream = stream or self.stream
+        copy = DeviceArray(np.zeros(self.shape, self.dtype), stream)
+        stream.copy(copy.address, self.address, self.size)
         return copy
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 import replayring as rr
+from dlpack import Taken
 from tables import new_writer
 
 WIDTH = 256
@@ -21,6 +22,13 @@ def expected(start, length=4):
 
 def read(client, start, length=4):
     return client.read("t", envs=[0], starts=[start], length=length)
+
+
+def free_dead_batches():
+    """The next hand-over would free those of earlier tests, and freeing waits for any stream that is held by then."""
+    with rr.Server() as server, server.client() as client:
+        fill(client)
+        Taken(read(client, 0)["x"]).numpy()
 
 
 def on_host(array):

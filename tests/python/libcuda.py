@@ -34,19 +34,44 @@ def count_gpus():
     return _get(c_int, "cuDeviceGetCount")
 
 
+@contextlib.contextmanager
+def capturing():
+    """On the simulated GPU, another thread captures a CUDA graph during the block. Fails if that capture is spoiled."""
+    simulate = _library().SimulateCapture
+    simulate.restype = ctypes.c_bool
+    relaxed = c_int(2)  # The tests' own calls are not what is being judged.
+    _call("cuThreadExchangeStreamCaptureMode", byref(relaxed))
+    simulate(True)
+    try:
+        yield
+    finally:
+        intact = simulate(False)
+        _call("cuThreadExchangeStreamCaptureMode", byref(relaxed))
+    assert intact, "the capture was spoiled"
+
+
 class Gpu:
     def __init__(self, index):
         self.index = index
         self._context = c_void_p(_get(c_void_p, "cuDevicePrimaryCtxRetain", _get(c_int, "cuDeviceGet", index)))
         self.default = Stream(self, 1)
-        self.consumer, self.producer, self.spare = (Stream(self, self.get("cuStreamCreate", 1)) for _ in range(3))
+        self.consumer, self.producer, self.spare = (self.new_stream() for _ in range(3))
 
-    def call(self, name, *arguments):
+    def new_stream(self):
+        non_blocking = 1
+        return Stream(self, self.get("cuStreamCreate", non_blocking))
+
+    @contextlib.contextmanager
+    def current(self):
         _call("cuCtxPushCurrent_v2", self._context)
         try:
-            _call(name, *arguments)
+            yield
         finally:
             _call("cuCtxPopCurrent_v2", byref(c_void_p()))
+
+    def call(self, name, *arguments):
+        with self.current():
+            _call(name, *arguments)
 
     def get(self, name, *arguments):
         return _get(c_void_p, name, *arguments, call=self.call)
@@ -60,7 +85,7 @@ _open = functools.cache(Gpu)
 
 
 def gpu(index=GPU_INDEX):
-    """It and its streams last as long as the process, and so outlive any batch that was handed to them."""
+    """It and its four streams last as long as the process."""
     return _open(index)
 
 
@@ -76,11 +101,29 @@ class Stream:
     def synchronize(self):
         self.gpu.call("cuStreamSynchronize", self._handle)
 
-    def precede(self, other):
-        """Makes the stream of that number wait for what is queued here."""
+    def destroy(self):
+        """As CuPy does when a stream object dies. What is queued still runs."""
+        self.gpu.call("cuStreamDestroy_v2", self._handle)
+
+    def _record(self):
         without_timing = 2
         event = c_void_p(self.gpu.get("cuEventCreate", without_timing))
         self.gpu.call("cuEventRecord", event, self._handle)
+        return event
+
+    def mark(self):
+        """A function that says whether what is queued by now is done."""
+        event = self._record()
+
+        def done():
+            with self.gpu.current():
+                return _library().cuEventQuery(event) == 0
+
+        return done
+
+    def precede(self, other):
+        """Makes the stream of that number wait for what is queued here."""
+        event = self._record()
         self.gpu.call("cuStreamWaitEvent", c_void_p(other), event, 0)
         self.gpu.call("cuEventDestroy_v2", event)
 

@@ -1,15 +1,23 @@
 """Streams that lag behind the host, and batches that outlive their server."""
 
+import weakref
+
 import numpy as np
 import pytest
 
 import replayring as rr
 from dlpack import DeviceArray, Taken
-from gpu_tables import WIDTH, expected, fill, read
+from gpu_tables import WIDTH, expected, fill, free_dead_batches, read
 from libcuda import gpu
 from tables import new_writer
+from waiting import wait_until
 
 pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture(autouse=True)
+def tidy():
+    free_dead_batches()
 
 
 @pytest.fixture(params=["local", "shm", "shm, from another process"])
@@ -19,6 +27,12 @@ def learner(request, server, serve, connect):
     return client
 
 
+def draw_others(client):
+    """These batches would take any memory that is free."""
+    for _ in range(12):
+        Taken(read(client, 400)["x"], gpu().spare).numpy()
+
+
 def test_a_batch_is_not_reused_while_a_held_stream_has_yet_to_read_it(learner):
     copies = []
     with gpu().consumer.held():
@@ -26,7 +40,7 @@ def test_a_batch_is_not_reused_while_a_held_stream_has_yet_to_read_it(learner):
             batch = read(learner, start)
             copies.append((Taken(batch["x"]).copy(), Taken(batch.steps).copy()))
             del batch
-            read(learner, 400)["x"].numpy()  # This would take the memory if it were free.
+            Taken(read(learner, 400)["x"], gpu().spare).numpy()  # This would take the memory if it were free.
     for start, (x, steps) in enumerate(copies):
         np.testing.assert_array_equal(x.numpy(), expected(start))
         assert steps.numpy().tolist() == [list(range(start, start + 4))]
@@ -38,9 +52,62 @@ def test_a_batch_waits_for_the_slower_of_two_streams(learner):
         late = Taken(array).copy()
         Taken(array, gpu().producer).numpy()
         del array
-        for _ in range(10):
-            read(learner, 400)["x"].numpy()
+        draw_others(learner)
     np.testing.assert_array_equal(late.numpy(), expected(7))
+
+
+def test_a_batch_waits_for_a_stream_that_dlpack_was_never_told_of(learner):
+    """JAX computes on such a stream, and so does torch when a tensor moves on to a second one."""
+    with gpu().consumer.held():
+        late = Taken(read(learner, 7)["x"], gpu().producer).copy(gpu().consumer)
+        draw_others(learner)
+    np.testing.assert_array_equal(late.numpy(), expected(7))
+
+
+def test_a_busy_stream_may_be_destroyed_before_its_batch(learner):
+    brief = gpu().new_stream()
+    with gpu().consumer.held():
+        gpu().consumer.precede(brief.number)
+        taken = Taken(read(learner, 7)["x"], brief)
+        late = taken.copy()
+        brief.precede(gpu().consumer.number)
+        brief.destroy()
+        del taken
+        draw_others(learner)
+    late.stream = gpu().consumer
+    np.testing.assert_array_equal(late.numpy(), expected(7))
+
+
+def test_the_stream_of_an_out_array_may_be_destroyed_before_the_batch(learner):
+    brief = gpu().new_stream()
+    batch = learner.read("t", envs=[0], starts=[7], length=4, out={"x": DeviceArray(expected(0), brief).late()})
+    brief.destroy()
+    np.testing.assert_array_equal(Taken(batch["x"]).numpy(), expected(7))
+    np.testing.assert_array_equal(batch["x"].numpy(), expected(7))
+    del batch
+    draw_others(learner)
+
+
+def test_an_out_array_is_kept_while_any_stream_has_yet_to_read_it(learner):
+    out = DeviceArray(expected(0))
+    alive = weakref.ref(out)
+    with gpu().consumer.held():
+        batch = learner.read("t", envs=[0], starts=[7], length=4, out={"x": out})
+        late = Taken(batch["x"], gpu().producer).copy(gpu().consumer)
+        del batch, out
+        for _ in range(12):
+            Taken(learner.read("t", envs=[0], starts=[0], out={"x": DeviceArray(expected(0, 1))})["x"], gpu().spare)
+    np.testing.assert_array_equal(late.numpy(), expected(7))
+    writer = learner.writer("t", envs=1)
+    wait_until(lambda: writer.flush() or alive() is None)
+
+
+def test_the_stream_of_an_input_may_be_destroyed_as_soon_as_the_call_returns(learner):
+    brief = gpu().new_stream()
+    with learner.writer("t", envs=1) as writer:
+        writer.extend({"x": DeviceArray(expected(500), brief).late()})
+        brief.destroy()
+    np.testing.assert_array_equal(read(learner, 500)["x"].numpy(), expected(500))
 
 
 def test_a_held_consumer_holds_up_no_writer_and_keeps_the_overwritten_steps(learner):

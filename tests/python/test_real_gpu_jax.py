@@ -8,6 +8,7 @@ from devices import GPU_INDEX
 from dlpack import Taken
 from gpu_tables import STEPS, expected, fill, on_host, read
 from tables import DTYPES, new_writer, rows, write
+from waiting import in_background
 
 pytestmark = pytest.mark.real_gpu
 
@@ -60,14 +61,42 @@ def test_integers_are_narrowed_only_if_they_fit(jax, learner):
         batch["x"]
 
 
-def test_a_dropped_batch_is_not_reused_before_jax_has_read_it(learner, slowly):
+@pytest.mark.parametrize("way", ["batch.jax()", "from_dlpack"])
+def test_a_dropped_batch_is_not_reused_before_jax_has_read_it(jax, learner, slowly, way):
+    def take(start):
+        batch = read(learner, start)
+        return batch.jax()["x"] if way == "batch.jax()" else jax.dlpack.from_dlpack(batch["x"])
+
     fill(learner)
     results = []
     for start in range(10):
-        results.append(slowly(read(learner, start).jax()["x"]))
+        results.append(slowly(take(start)))
         for _ in range(20):  # These would take the memory if it were free.
-            read(learner, STEPS - 4)["x"].numpy()
+            take(STEPS - 4).block_until_ready()
     np.testing.assert_array_equal([np.asarray(result) for result in results], [expected(start) for start in range(10)])
+
+
+def test_the_memory_of_dropped_batches_is_reused(learner):
+    def address():
+        x = read(learner, 0).jax()["x"]
+        (x + 1).block_until_ready()
+        return x.unsafe_buffer_pointer()
+
+    fill(learner)
+    assert len({address() for _ in range(600)}) < 300  # A pool keeps 256 blocks, which earlier tests may have left.
+
+
+def test_one_thread_draws_while_xla_captures_graphs_on_another(jax, learner):
+    @jax.jit
+    def act(m):
+        return jax.lax.fori_loop(0, 8, lambda _, m: jax.numpy.tanh(m @ m), m, unroll=True)
+
+    fill(learner)
+    # XLA captures its matrix products again whenever their addresses are new, as they are while the results are kept.
+    actor = in_background(lambda: jax.block_until_ready([act(jax.numpy.ones((256, 256))) for _ in range(300)]))
+    while not actor.done():
+        np.testing.assert_array_equal(read(learner, 7).jax()["x"], expected(7))
+    actor.result()
 
 
 def test_an_array_is_stored_once_it_is_computed_and_may_be_dropped(jax, client, slowly):

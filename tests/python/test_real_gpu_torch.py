@@ -85,6 +85,32 @@ def test_a_dropped_batch_is_not_reused_before_the_current_stream_has_read_it(lea
         np.testing.assert_array_equal(copies.cpu().numpy(), [expected(start) for start in range(20)])
 
 
+def test_a_dropped_batch_is_not_reused_before_a_second_stream_has_read_it(learner, stream):
+    fill(learner)
+    copies = torch.zeros((20, 1, 4, WIDTH), dtype=torch.int32, device=DEVICE)
+    loader = torch.cuda.Stream(DEVICE)
+    for _ in range(2):
+        copies.zero_()
+        keep_busy()
+        for start in range(20):
+            with torch.cuda.stream(loader):
+                tensor = read(learner, start).torch()["x"]
+            stream.wait_stream(loader)
+            copies[start].copy_(tensor)
+        np.testing.assert_array_equal(copies.cpu().numpy(), [expected(start) for start in range(20)])
+
+
+def test_a_batch_may_die_while_a_graph_is_captured(learner):
+    fill(learner)
+    tensor = read(learner, 7).torch()["x"]
+    static, graph = tensor.clone(), torch.cuda.CUDAGraph()
+    with torch.cuda.device(DEVICE), torch.cuda.graph(graph):
+        del tensor
+        result = static + 1
+    graph.replay()
+    np.testing.assert_array_equal(result.cpu().numpy(), expected(8))
+
+
 @pytest.mark.parametrize("device", [DEVICE, "cpu"], ids=["gpu table", "cpu table"])
 def test_a_tensor_is_read_in_the_order_of_the_current_stream(client, stream, device):
     fields = {"reused": rr.Field("int32", WIDTH), "dropped": rr.Field("float32", WIDTH)}
