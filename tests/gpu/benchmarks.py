@@ -1,6 +1,5 @@
-"""Times a local table against torch on the device given. Prints a row of the report, as JSON, for each result."""
+"""Times a local table against torch on the device given. Prints a row of the report for each result."""
 
-import json
 import random
 import statistics
 import sys
@@ -138,6 +137,8 @@ class Contest:
             in_time = not start.query()  # type: ignore[no-untyped-call]
             torch.cuda.synchronize()
             del results
+            self.sample()  # This hand-over returns those batches to the pool, in time for the next round.
+            torch.cuda.synchronize()
             if in_time:
                 return [start.elapsed_time(end) / 1000 / CALLS_IN_A_ROUND]
         raise RuntimeError("the host never got ahead of the GPU")
@@ -191,7 +192,7 @@ def main(device: torch.device) -> None:
         with rr.Server(threads=torch.get_num_threads()) as server, server.client(timeout=60) as client:
             require(client.transport == "local", f"the transport is {client.transport}")
             for row in measure(name, Contest(client, workload, device)):
-                print(json.dumps(row), flush=True)
+                row.announce()
 
 
 if __name__ == "__main__":
