@@ -101,7 +101,8 @@ class Array {
   Array OnGpu(int gpu, GpuStream stream) const;
   // Hands a GPU array over, without making the host wait. Work queued on `stream` from now on sees its contents. The
   // memory is not reused until all that any stream has queued when the batch dies is done, and `stream` may be
-  // destroyed before the batch. No thread may be capturing a CUDA graph on this GPU during the call.
+  // destroyed before the batch. No thread may be capturing a CUDA graph on this GPU during the call. The result is
+  // marked with `stream`, as by OnGpu().
   absl::StatusOr<Array> UseOn(GpuStream stream) const;
 
  private:

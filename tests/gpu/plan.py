@@ -28,7 +28,10 @@ def environment(root: Path, device: str) -> dict[str, str]:
         return os.pathsep.join([*(str(root / folder) for folder in folders), *filter(None, [os.getenv(name)])])
 
     simulated = [f"{BUILD}/simulated_gpu"] if device == "simulated" else []
+    # Otherwise NumPy, or Python itself, could load an older one first.
+    cpp_runtime = [name for name in [f"{BUILD}/lib/libstdc++.so.6"] if (root / name).exists()]
     return os.environ | {
+        "LD_PRELOAD": first("LD_PRELOAD", *cpp_runtime),
         "PATH": first("PATH", f"{BUILD}/bin"),
         "LD_LIBRARY_PATH": first("LD_LIBRARY_PATH", f"{BUILD}/lib", *simulated),
         "PYTHONPATH": first("PYTHONPATH", f"{BUILD}/python", "site", "tests/python", "tests/gpu"),
@@ -73,8 +76,8 @@ def plan(device: str) -> list[Wave]:
 
     conformance = pytest("-m", "conformance" if real else "conformance and not slow", shards=min(12, cores))
     return [
-        Wave(20, [Stage("machine", [[sys.executable, "tests/gpu/probe.py", device]])]),
-        Wave(110, focused),
+        Wave(50, [Stage("machine", [[sys.executable, "tests/gpu/probe.py", device]])]),
+        Wave(150, focused),
         Wave(80, [Stage("benchmarks", [[sys.executable, "tests/gpu/benchmarks.py", device if real else "cpu"]])]),
         Wave(90, [sanitizer]),
         Wave(160, [Stage("conformance", conformance)]),

@@ -90,10 +90,9 @@ def main() -> int:
         (options.results / "log.txt").open("w", encoding="utf-8") as log,
     ):
         root = Path(folder)
-        supervisor = Supervisor(root, environment(root, device), log, run.save)
         try:
             if run.unpack(options.kit / ARCHIVE, root):
-                run.run_waves(supervisor)
+                run.run_waves(Supervisor(root, environment(root, device), log, run.save))
         finally:
             run.save()
     print(f"\n{run.report()}The output of every stage is in {log.name}")
