@@ -108,6 +108,11 @@ absl::Status Append(Writer& writer, const Tensors& step, const AppendOptions& op
   return writer.Append(arrays, options);
 }
 
+absl::Status Step(Writer& writer, const Tensors& step, const StepOptions& options) {
+  RR_ASSIGN_OR_RETURN(const Arrays arrays, FromTensors(step));
+  return writer.Step(arrays, options);
+}
+
 absl::Status Extend(Writer& writer, const Tensors& steps, const ExtendOptions& options) {
   RR_ASSIGN_OR_RETURN(const Arrays arrays, FromTensors(steps));
   return writer.Extend(arrays, options);

@@ -73,6 +73,8 @@ class TensorTransitions : public TensorDrawn<Transitions> {
 
 // The calls of Writer, Client and Stream, with tensors.
 absl::Status Append(Writer& writer, const Tensors& step, const AppendOptions& options = {});
+// Make `options.final` with FromTensors.
+absl::Status Step(Writer& writer, const Tensors& step, const StepOptions& options);
 absl::Status Extend(Writer& writer, const Tensors& steps, const ExtendOptions& options = {});
 absl::Status EndEpisode(Writer& writer, const Tensors& final_step, const EndEpisodeOptions& options = {});
 absl::StatusOr<TensorBatch> Sample(const Client& client, std::string_view table, const SampleOptions& options);

@@ -30,8 +30,10 @@ if(REPLAYRING_GRPC AND REPLAYRING_HAS_CUDA)
   replayring_test(gpu_test SOURCES gpu_convert_test.cc gpu_driver_test.cc gpu_kernels_test.cc gpu_order_test.cc
                   gpu_table_test.cc gpu_twin_test.cc LIBRARIES replayring simulated_gpu ${CMAKE_DL_LIBS})
   set_tests_properties(gpu_test PROPERTIES ENVIRONMENT_MODIFICATION CUDA_VISIBLE_DEVICES=unset:)
-  if(CUDA_cuda_driver_LIBRARY)
-    target_compile_definitions(gpu_test PRIVATE RR_NVIDIA_STUB="${CUDA_cuda_driver_LIBRARY}")
+  find_file(REPLAYRING_CUDA_STUB libcuda.so PATHS ${REPLAYRING_CUDA_INCLUDE}/.. PATH_SUFFIXES lib/stubs lib64/stubs
+            NO_DEFAULT_PATH)
+  if(REPLAYRING_CUDA_STUB)
+    target_compile_definitions(gpu_test PRIVATE RR_NVIDIA_STUB="${REPLAYRING_CUDA_STUB}")
   endif()
   if(REPLAYRING_TORCH AND Torch_VERSION VERSION_GREATER_EQUAL 2.13)
     target_sources(torch_test PRIVATE gpu_torch_test.cc)
