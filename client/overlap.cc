@@ -57,7 +57,8 @@ bool MayCover(std::span<const Hop> hops, int64_t distance, int64_t& tries) {
   const std::span<const Hop> shorter = hops.first(hops.size() - 1);
   const int64_t least = DivideUp(std::max<int64_t>(distance - Reach(shorter), 0), longest.stride);
   for (int64_t times = least; times <= std::min(longest.times, distance / longest.stride); ++times) {
-    if (--tries < 0 || MayCover(shorter, distance - times * longest.stride, tries)) return true;
+    --tries;
+    if (tries < 0 || MayCover(shorter, distance - times * longest.stride, tries)) return true;
   }
   return false;
 }

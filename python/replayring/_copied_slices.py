@@ -19,7 +19,7 @@ def check_copyable(batch: Batch) -> None:
 
 
 class OpenSlices:
-    """Remembers where each environment's last slice stopped in mid-episode, so that no unrelated one is joined to it."""
+    """Remembers where each environment's last slice stopped in mid-episode, so that only its sequel can follow it."""
 
     def __init__(self) -> None:
         self.sequels: dict[int, tuple[int, int, int]] = {}  # The table, environment and step that have to come next.

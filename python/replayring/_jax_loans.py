@@ -1,8 +1,9 @@
 """Lends GPU memory to JAX, and finds out when JAX has finished with it.
 
-XLA drops a buffer as soon as its last use is queued, because whatever it computes next runs after that use. So a dropped
-buffer is free once a computation that began after the drop has ended. The event for all streams, which serves other
-borrowers, would be as safe. But XLA captures CUDA graphs unasked, and that event would spoil another thread's capture.
+XLA drops a buffer as soon as its last use is queued, because whatever it computes next runs after that use. So a
+dropped buffer is free once a computation that began after the drop has ended. The event for all streams, which serves
+other borrowers, would be as safe. But XLA captures CUDA graphs unasked, and that event would spoil another thread's
+capture.
 """
 
 import functools

@@ -48,7 +48,7 @@ def _as_pairs(priority: Any) -> list[tuple[str, Any]] | None:
 
 def _refuse_transitions() -> NoReturn:
     raise InvalidArgument(
-        "transitions are not consecutive steps, and their rewards are sums; to copy steps, extend with a batch from read"
+        "transitions are not consecutive steps, and their rewards are sums; copy steps with extend and a read batch"
     )
 
 

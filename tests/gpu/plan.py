@@ -49,7 +49,7 @@ def plan(device: str) -> list[Wave]:
 
     def pytest(*arguments: str, shards: int = 1, under: Sequence[str] = ()) -> list[list[str]]:
         command = [*under, sys.executable, "-m", "pytest", "-qq", "-rN", "--tb=short", "-p", "no:cacheprovider"]
-        command += ["-p", "progress", "-p", "pytest_timeout", "--timeout=90", "-o", "faulthandler_timeout=45"]
+        command += ["-p", "pytest_lines", "-p", "pytest_timeout", "--timeout=90", "-o", "faulthandler_timeout=45"]
         command += ["--continue-on-collection-errors", f"--device={device}", *arguments]
         return [[*command, f"--shard={i}/{shards}"] for i in range(shards)]
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from report import Row, Verdict
 
-# GoogleTest prints these lines, and progress.py makes pytest print the same.
+# GoogleTest prints these lines, and pytest_lines.py makes pytest print the same.
 _PLANNED = re.compile(r"\[=+\] Running (\d+) tests?\b")
 _EVENT = re.compile(r"\[ *(RUN|OK|FAILED|SKIPPED) *\] (.+?)(?:, where GetParam.*)?(?: \(\d+ ms\))?(?:\t(.*))?$")
 _UNSUPPORTED = re.compile(r"=+ .*Device not supported")  # From compute-sanitizer, in some sandboxes.

@@ -31,7 +31,7 @@ HEALTHY = {
     **{f"tests/python/test_{name}.py": PASSES for name in ("slices", "stacks", "transitions", "updates", "inputs")},
     **{f"tests/python/test_real_gpu_{name}.py": PASSES for name in ("torch", "jax", "cupy")},
 }
-REAL = ["pyproject.toml", "tests/python/selection.py", "tests/gpu/progress.py", "tests/gpu/report.py"]
+REAL = ["pyproject.toml", "tests/python/selection.py", "tests/gpu/pytest_lines.py", "tests/gpu/report.py"]
 
 
 class Verification:

@@ -89,9 +89,10 @@ class TestClients:
 
     def test_a_copy_keeps_the_shards_and_the_timeout(self, start, cleanup):
         client = rr.connect(join(cleanup, [start(table()), start(table())]).shards, timeout=0.2)
-        with client, again(client) as other, pytest.raises(rr.Timeout):
+        with client, again(client) as other:
             assert other.shards == client.shards
-            other.sample("t", batch_size=1)
+            with pytest.raises(rr.Timeout):
+                other.sample("t", batch_size=1)
 
     def test_a_copy_connects_when_it_is_first_used_and_within_that_calls_timeout(self):
         with reserved_address() as address:
@@ -123,7 +124,8 @@ class TestClients:
         sent = pickle.dumps(connect(start(tokens={"admin": secret}), "grpc", token_file="token"))
         monkeypatch.chdir("/")
         with pickle.loads(sent) as other:
-            assert secret.encode() not in sent and other.tables() == []
+            assert secret.encode() not in sent
+            assert other.tables() == []
 
 
 def test_what_cannot_be_pickled_says_what_to_pass_instead(server, client):

@@ -61,7 +61,8 @@ def test_ids_survive_jit_slicing_and_joining(client, draw):
 def test_a_batch_of_slices_keeps_its_flags(client, draw):
     batch = client.sample("t", batch_size=5, length=4, boundary="pad", time_major=True, seed=0)
     back = jax.jit(lambda batch: batch)(batch)
-    assert isinstance(back, rr.Batch) and back.time_major
+    assert isinstance(back, rr.Batch)
+    assert back.time_major
     for name in ("mask", "is_first", "is_last", "is_terminal", "is_interrupted", "steps", "env", "start"):
         np.testing.assert_array_equal(getattr(back, name), getattr(batch, name))
 

@@ -1,5 +1,6 @@
 """`writer.step`, and the habits of writing that it serves."""
 
+import re
 import warnings
 
 import numpy as np
@@ -101,11 +102,14 @@ def append_with_done(client, **options):
 def test_a_reward_on_a_final_row_warns_once_and_names_the_cure(client, streamed):
     client.create_table(table(FIELDS))
     options = append_with_done(client, fields=["obs"])
-    with client.stream_transitions("t", **options) as stream, pytest.warns(RuntimeWarning) as caught:
+    with (
+        client.stream_transitions("t", **options) as stream,
+        warnings.catch_warnings(record=True, action="always") as caught,
+    ):
         for _ in range(3):
             next(stream) if streamed else client.sample_transitions("t", **options)
     (warning,) = caught
-    assert 'table "t"' in str(warning.message) and "writer.step" in str(warning.message)
+    assert re.search(r'table "t".*"reward".*writer\.step', str(warning.message))
     assert warning.filename == __file__
 
 
