@@ -13,6 +13,7 @@ namespace replayring {
 Writer::Impl::Impl(std::shared_ptr<Connection> connection, std::unique_ptr<StepSink> sink)
     : connection_(std::move(connection)), sink_(std::move(sink)), sorted_envs_(sink_->envs()) {
   std::ranges::sort(sorted_envs_);
+  episode_rows_ = std::vector<std::atomic<int64_t>>(sorted_envs_.back() - sorted_envs_.front() + 1);
 }
 
 Writer::Impl::~Impl() {
@@ -47,7 +48,28 @@ absl::StatusOr<Wait> Writer::Impl::BeginWrite(const std::vector<int64_t>& listed
 
 absl::Status Writer::Impl::Send(StepInput& input, Wait& wait) {
   if (const int64_t before = sink_->envs_before(); before > 0) input.LowerEnvs(before);
-  return input.rows() == 0 ? absl::OkStatus() : sink_->Append(input, wait);
+  if (input.rows() == 0) return absl::OkStatus();
+  RR_RETURN_IF_ERROR(sink_->Append(input, wait));
+  CountRows(input.Outline());
+  return absl::OkStatus();
+}
+
+void Writer::Impl::CountRows(const Steps& steps) {
+  const int64_t lowest = sorted_envs_.front() - sink_->envs_before();
+  const auto* flags = steps.flags.data<uint8_t>();
+  for (size_t run = 0; run < steps.envs.size(); ++run) {
+    std::atomic<int64_t>& count = episode_rows_[steps.envs[run] - lowest];
+    int64_t rows = count.load(std::memory_order_relaxed);
+    for (int32_t row = 0; row < steps.lengths[run]; ++row) rows = *flags++ != 0 ? 0 : rows + 1;
+    count.store(rows, std::memory_order_relaxed);
+  }
+}
+
+std::vector<int64_t> Writer::Impl::episode_rows() const {
+  std::vector<int64_t> rows;
+  rows.reserve(envs().size());
+  for (const int64_t env : envs()) rows.push_back(episode_rows_[env - sorted_envs_.front()]);
+  return rows;
 }
 
 absl::Status Writer::Impl::Write(const WriteCall& call, Timeout timeout) {
@@ -90,6 +112,8 @@ absl::Status Writer::Impl::CloseWithClient(Wait& wait) {
 const std::vector<int64_t>& Writer::envs() const { return impl_->envs(); }
 
 bool Writer::closed() const { return impl_->closed(); }
+
+std::vector<int64_t> Writer::episode_rows() const { return impl_->episode_rows(); }
 
 absl::Status Writer::Append(const Arrays& step, const AppendOptions& options) {
   return impl_->Write({WriteCall::Kind::kAppend, step, options.is_last, options.is_terminal,

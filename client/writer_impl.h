@@ -19,6 +19,7 @@ class Writer::Impl final : public Dependent {
 
   const std::vector<int64_t>& envs() const { return sink_->envs(); }
   bool closed() const { return closed_; }
+  std::vector<int64_t> episode_rows() const;
 
   absl::Status Write(const WriteCall& call, Timeout timeout);
   absl::Status Step(const Arrays& step, const StepOptions& options);
@@ -32,10 +33,12 @@ class Writer::Impl final : public Dependent {
   absl::Status CheckEnvs(const std::vector<int64_t>& listed) const;
   absl::StatusOr<Wait> BeginWrite(const std::vector<int64_t>& listed, Timeout timeout) const;
   absl::Status Send(StepInput& input, Wait& wait);
+  void CountRows(const Steps& steps);
 
   const std::shared_ptr<Connection> connection_;
   const std::unique_ptr<StepSink> sink_;
   std::vector<int64_t> sorted_envs_;
+  std::vector<std::atomic<int64_t>> episode_rows_;  // By id, from the lowest leased one on.
   std::atomic<bool> closed_ = false;
 };
 

@@ -22,15 +22,16 @@ struct EndTasks {
   Mutex mutex;
   std::map<const EndTask*, Entry> entries ABSL_GUARDED_BY(mutex);
 
-  bool HasSaves() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
-    return std::ranges::any_of(entries, [](const auto& each) { return each.second.stage == EndTask::Stage::kSave; });
+  bool DefersSignals() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
+    return std::ranges::any_of(entries,
+                               [](const auto& each) { return each.second.stage != EndTask::Stage::kSendSteps; });
   }
 
   void Run(Ending ending) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
     // A scheduler kills a job about 30 seconds after its warning, and the program has its own model to save.
     constexpr double kSecondsToSend = 2;
     constexpr double kSecondsToSave = 5;
-    for (const EndTask::Stage stage : {EndTask::Stage::kSendSteps, EndTask::Stage::kSave}) {
+    for (const EndTask::Stage stage : {EndTask::Stage::kFinish, EndTask::Stage::kSendSteps, EndTask::Stage::kSave}) {
       Wait wait(stage == EndTask::Stage::kSave ? kSecondsToSave : kSecondsToSend);
       for (const auto& [task, entry] : entries) {
         if (entry.stage == stage) entry.work(ending, wait);
@@ -59,7 +60,7 @@ EndTask::EndTask(Stage stage, Work work) {
   [[maybe_unused]] static const int kRegistered = std::atexit(RunEndTasks);
   const MutexLock lock(tasks.mutex);
   tasks.entries[this] = {stage, std::move(work)};
-  if (stage == Stage::kSave) DeferEndingSignals(BeforeSignal);
+  if (stage != Stage::kSendSteps) DeferEndingSignals(BeforeSignal);
 }
 
 void EndTask::Cancel() {
@@ -67,7 +68,7 @@ void EndTask::Cancel() {
   if (tasks.guard.forked()) return;
   const MutexLock lock(tasks.mutex);
   const auto cancelled = tasks.entries.extract(this);
-  if (cancelled && cancelled.mapped().stage == Stage::kSave && !tasks.HasSaves()) StopDeferringSignals();
+  if (cancelled && cancelled.mapped().stage != Stage::kSendSteps && !tasks.DefersSignals()) StopDeferringSignals();
 }
 
 void RunEndTasks() {
@@ -76,7 +77,7 @@ void RunEndTasks() {
   {
     const MutexLock lock(tasks.mutex);
     // Python has given SIGINT its default action back by now, and a second Ctrl-C must not cut the save short.
-    if (tasks.HasSaves()) DeferEndingSignals(BeforeSignal);
+    if (tasks.DefersSignals()) DeferEndingSignals(BeforeSignal);
     tasks.Run(Ending::kCertain);
     tasks.entries.clear();
   }

@@ -15,10 +15,14 @@ enum class Ending : uint8_t {
 
 // Work that is done as the process ends, unless it has been cancelled or destroyed. A forked child inherits none.
 //
-// While there is a task of the stage kSave, the signals that would end the process run the tasks first.
+// While there is a task of the stage kFinish or kSave, the signals that would end the process run the tasks first.
 class EndTask {
  public:
-  enum class Stage : uint8_t { kSendSteps, kSave };  // They run in this order.
+  enum class Stage : uint8_t {
+    kFinish,
+    kSendSteps,
+    kSave
+  };  // They run in this order. The first is for a program's last writes.
   // The tasks of a stage share the wait, which ends after a few seconds.
   using Work = std::function<void(Ending, Wait&)>;
 

@@ -75,6 +75,8 @@ class Writer {
 
   const std::vector<int64_t>& envs() const;
   bool closed() const;
+  // For each of envs(), how many rows this writer has appended to its open episode. 0 if none is open.
+  std::vector<int64_t> episode_rows() const;
 
   // One step for each environment: arrays are [E, ...].
   absl::Status Append(const Arrays& step, const AppendOptions& options = {});

@@ -23,10 +23,8 @@ class Drawn(ArrayTree):
         self._attributes: dict[str, Any] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._parts(), self._view)
-
-    def _parts(self) -> Parts:
-        return Parts(*(getattr(self._source, name) for name in Parts._fields))
+        source = self._source
+        return type(self), (Parts(source.fields, source.attributes, source.next, source.layout), self._view)
 
     def _viewed(self, view: View) -> Self:
         return type(self)(self._source, view)
@@ -39,7 +37,7 @@ class Drawn(ArrayTree):
     @property
     def ids(self) -> Any:
         """[B]: names for `update` and `update_priorities`. Opaque NumPy records, to index, join or pickle."""
-        return _ids.as_records(self._source.ids)
+        return _ids.as_records(self._source.attributes.get("ids")[0])
 
     @property
     def env(self) -> Any:
@@ -66,9 +64,13 @@ class Drawn(ArrayTree):
         # These may be JAX's tracers, and so may `beta`.
         if isinstance(beta, int | float) and not 0 <= beta < np.inf:
             raise InvalidArgument(f"beta must be a number from 0 up, got {beta}")
-        chances = source.attributes.get("probability")[0]
-        least = source.least_probability if normalize == "table" or chances.size == 0 else chances.min()
-        return self._view(((least / chances) ** beta).astype("float32"), False)
+        chances, least = (source.attributes.get(name)[0] for name in ("probability", "least_probability"))
+        if normalize == "table":
+            least = least[..., 1]
+        else:  # Batches may have been sliced or joined since. Under vmap, only one slice is in sight.
+            least = chances.min() if chances.ndim > 0 and len(chances) > 0 else least[..., 0]
+        weights = (least / chances) ** beta
+        return self._view(weights.astype("float32") if hasattr(weights, "astype") else weights.float(), False)
 
 
 class Batch(Drawn):

@@ -86,7 +86,7 @@ def _transition_arguments(
 
 
 def _slices(time_major: bool, out: Mapping[str, Any] | None, core: _core.Batch) -> Batch:
-    source = Source(core, time_major)
+    source = Source(core, bool(time_major))
     if out is not None:
         for name, _ in flatten(out):
             source.fields.never_copy(name)
@@ -363,7 +363,7 @@ class Client:
     def publish(self, name: str, arrays: Any, *, timeout: TimeoutArgument = DEFAULT) -> int:
         """Replaces the arrays published under `name`, and returns their version, counted from 1.
 
-        `arrays` is a `state_dict()`, a JAX pytree, or any other nest of mappings, lists and tuples.
+        `arrays` is a `state_dict()`, a JAX model's parameters, or any other nest of mappings, lists and tuples.
         """
         name, seconds = as_text("name", name), as_timeout(timeout)
         try:

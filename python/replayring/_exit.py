@@ -11,13 +11,18 @@ import functools
 import os
 import signal
 import sys
+import threading
 import weakref
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 from replayring import _core
 
-_finalizers: dict[object, Callable[[], object]] = {}  # Those that have yet to run, oldest first.
+_RUNNING_SECONDS = 2.0  # How long to wait for a call that another thread is making.
+
+# Those that have not ended, oldest first, by the event that says so.
+_finalizers: dict[threading.Event, Callable[[], object]] = {}
+os.register_at_fork(after_in_child=_finalizers.clear)
 
 
 def at_end(owner: object, function: Callable[..., object], *arguments: Any) -> "weakref.finalize[..., Any]":
@@ -26,15 +31,30 @@ def at_end(owner: object, function: Callable[..., object], *arguments: Any) -> "
     A forked child doesn't make the calls that its parent asked for.
     """
     _wrap_exit()
-    key, process = object(), os.getpid()
+    done, process = threading.Event(), os.getpid()
 
     def run() -> None:
-        _finalizers.pop(key, None)
-        if os.getpid() == process:
-            function(*arguments)
+        was_finishing = _core.set_finishing(True)
+        try:
+            if os.getpid() == process:
+                function(*arguments)
+        finally:
+            _core.set_finishing(was_finishing)
+            _finalizers.pop(done, None)
+            done.set()
 
-    _finalizers[key] = finalizer = weakref.finalize(owner, run)
+    _finalizers[done] = finalizer = weakref.finalize(owner, run)
     return finalizer
+
+
+def finish() -> None:
+    """Makes all the calls that `at_end` was asked for. The extension module calls it too, when a signal comes."""
+    for done, finalizer in reversed(list(_finalizers.items())):
+        try:
+            finalizer()
+        except Exception as error:
+            sys.excepthook(type(error), error, error.__traceback__)
+        done.wait(_RUNNING_SECONDS)
 
 
 def prepare_to_send() -> None:
@@ -42,7 +62,7 @@ def prepare_to_send() -> None:
     multiprocessing = sys.modules.get("multiprocessing")
     if multiprocessing is not None and multiprocessing.parent_process() is not None:
         _leave_handlers_alone()
-        _core.send_steps_on_signals()
+        _core.finish_on_signals()
 
 
 def prepare_to_save() -> None:
@@ -65,11 +85,7 @@ def _wrap_exit() -> None:
     @functools.wraps(exit_now)
     def finish_and_exit(status: int) -> NoReturn:
         try:
-            while _finalizers:
-                try:
-                    _finalizers.popitem()[1]()
-                except Exception as error:
-                    sys.excepthook(type(error), error, error.__traceback__)
+            finish()
             _core.run_end_tasks()
         finally:
             exit_now(status)

@@ -27,7 +27,7 @@ def torch_view(array: Any, bfloat16: bool) -> Any:
     if type(array) is GpuMemory:
         return torch.utils.dlpack.from_dlpack(GpuArray(array))
     if type(array) is not np.ndarray:  # JAX has rebuilt the batch. Its arrays must not be written to.
-        return torch.utils.dlpack.from_dlpack(array).clone()
+        return array if isinstance(array, torch.Tensor) else torch.utils.dlpack.from_dlpack(array).clone()
     if array.dtype.kind == "V":
         array, bfloat16 = array.view(np.uint16), True
     tensor = torch.from_numpy(array)

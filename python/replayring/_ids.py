@@ -17,7 +17,7 @@ def from_bytes(data: bytearray) -> Any:
 
 def as_words(ids: Any) -> Any:
     """uint32 [B, 10], a form that JAX keeps whole."""
-    return ids.view(np.uint32).reshape(-1, _WORDS) if getattr(ids, "dtype", None) == _DTYPE else ids
+    return ids.view(np.uint32).reshape(-1, _WORDS) if ids.dtype == _DTYPE else ids
 
 
 def as_records(ids: Any) -> Any:
@@ -26,7 +26,10 @@ def as_records(ids: Any) -> Any:
         return ids
     if getattr(ids, "dtype", None) != np.uint32 or ids.shape[-1:] != (_WORDS,):
         raise InvalidArgument("this batch has lost its ids, because a function was mapped over all of its leaves")
-    return np.array(ids, order="C").view(_DTYPE)[..., 0]
+    try:
+        return np.array(ids, order="C").view(_DTYPE)[..., 0]
+    except TypeError:
+        raise InvalidArgument("ids cannot be read while JAX traces a function; take them outside of it") from None
 
 
 def to_bytes(ids: Any) -> bytes:

@@ -1,17 +1,23 @@
-"""The contents of a batch, which its views share. They come from the extension module, or from a pickle or a pytree."""
+"""The contents of a batch, which its views share.
 
+They come from the extension module, or from a pickle or a pytree.
+"""
+
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from replayring import _core, _ids
-from replayring._storage import Storage
+from replayring._storage import Storage, Stored
 
-_OF_BOTH = ("env", "start", "probability")
-_OF_SLICES = (*_OF_BOTH, "is_first", "is_last", "is_terminal", "is_interrupted", "mask", "steps")
+# These have an entry for each slice. "least_probability" is [B, 2], and each of its rows holds the smallest probability
+# in the batch and in the table.
+PER_SLICE = ("env", "start", "probability", "ids", "least_probability")
+_PER_ROW = ("is_first", "is_last", "is_terminal", "is_interrupted", "mask", "steps")
 _ATTRIBUTES = {
-    _core.Batch: {name: name for name in _OF_SLICES},
-    _core.Transitions: {name: name for name in (*_OF_BOTH, "discount")},
+    _core.Batch: {name: name for name in (*PER_SLICE, *_PER_ROW)},
+    _core.Transitions: {name: name for name in (*PER_SLICE, "discount")},
 }
 
 
@@ -21,15 +27,14 @@ class Parts(NamedTuple):
     fields: Storage
     attributes: Storage
     next: Storage | None
-    ids: Any
-    least_probability: Any  # [B], all the same: the smallest probability of any start that could have been drawn.
-    layout: Any  # For slices, whether they are time-major. For transitions, the name of the reward field.
+    layout: bool | str  # For slices, whether they are time-major. For transitions, the name of the reward field.
+    leaves: tuple[Any, ...] | None = None  # If JAX has built the batch, what it built it from.
 
 
 class Source:
-    """Has the same attributes as `Parts`, and makes each when it is first used."""
+    """Has the attributes of `Parts`, and makes each when it is first used."""
 
-    __slots__ = ("_attributes", "_ids", "_next", "core", "fields", "layout")
+    __slots__ = ("_attributes", "_next", "core", "fields", "layout")
 
     def __init__(self, core: Any, layout: bool | str) -> None:
         self.core = core
@@ -37,15 +42,12 @@ class Source:
         self.fields = Storage.of_core(core.fields())
         self._attributes: Storage | None = None
         self._next: Storage | None = None
-        self._ids: Any = None
 
     @property
     def attributes(self) -> Storage:
         if self._attributes is None:
-            core = self.core
-            self._attributes = Storage(
-                _ATTRIBUTES[type(core)], lambda name: (getattr(core, name)(), False), self.fields.small_bytes
-            )
+            make = partial(_make_attribute, self.core)
+            self._attributes = Storage(_ATTRIBUTES[type(self.core)], make, self.fields.small_bytes)
         return self._attributes
 
     @property
@@ -54,12 +56,12 @@ class Source:
             self._next = Storage.of_core(self.core.next())
         return self._next
 
-    @property
-    def ids(self) -> Any:
-        if self._ids is None:
-            self._ids = _ids.from_bytes(self.core.ids())
-        return self._ids
 
-    @property
-    def least_probability(self) -> Any:
-        return np.full(len(self.ids), self.core.least_probability())
+def _make_attribute(core: Any, name: str) -> Stored:
+    if name == "ids":
+        return _ids.from_bytes(core.ids()), False
+    if name != "least_probability":
+        return getattr(core, name)(), False
+    chances = core.probability()
+    chances = chances.numpy() if type(chances) is _core.GpuMemory else chances
+    return np.tile([chances.min(initial=1), core.least_probability()], (len(chances), 1)), False

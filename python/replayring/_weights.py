@@ -115,7 +115,9 @@ def _is_numbers(value: Any, axes: int = _MOST_AXES) -> bool:
     """Whether it is a list or tuple of Python's own numbers, or of further such lists."""
     if type(value) not in (list, tuple) or not value or axes == 0:
         return False
-    return all(type(item) in (bool, int, float) for item in value) or all(_is_numbers(item, axes - 1) for item in value)
+    if all(type(item) in (bool, int, float) for item in value):
+        return True
+    return all(_is_numbers(item, axes - 1) and np.shape(item) == np.shape(value[0]) for item in value)
 
 
 def _sequence(value: Any, items: list[Any]) -> list[Any]:

@@ -9,7 +9,7 @@ from typing import Any, NoReturn, Protocol, Self
 from replayring import _core
 from replayring._arguments import DEFAULT, TimeoutArgument, as_text, as_timeout
 from replayring._batch import Batch, Transitions
-from replayring._copied_slices import OpenSlices, check_copyable
+from replayring._copied_slices import SliceCopier
 from replayring._errors import Error, InvalidArgument
 from replayring._exit import at_end, prepare_to_send
 
@@ -76,7 +76,7 @@ class Writer:
 
     def __init__(self, core: _core.Writer, client: object) -> None:
         self._writer = core
-        self._open_slices = OpenSlices()
+        self._copier = SliceCopier(core)
         self._feeders: weakref.WeakSet[Feeder] = weakref.WeakSet()
         prepare_to_send()
         at_end(self, _close_dropped, core, client)  # So that a script that never closes its writer loses no step.
@@ -119,7 +119,6 @@ class Writer:
             _refuse_transitions()
         seconds = None if timeout is DEFAULT else as_timeout(timeout)
         self._writer.append(step, is_last, is_terminal, envs, mask, _as_pairs(priority), seconds)
-        self._open_slices.sequels.clear()
 
     def step(
         self,
@@ -149,7 +148,6 @@ class Writer:
         if type(step) is Transitions:
             _refuse_transitions()
         self._writer.step(step, terminated, truncated, final, envs, mask, _as_pairs(priority), as_timeout(timeout))
-        self._open_slices.sequels.clear()
 
     def extend(
         self,
@@ -165,17 +163,16 @@ class Writer:
 
         A `Batch`, as from `Client.read`, brings its own `is_last` and `is_terminal` unless you give others.
         """
-        sequels = {}
-        if isinstance(steps, Batch):
-            check_copyable(steps)
-            if is_last is None:
-                sequels = self._open_slices.follow(self.envs if envs is None else self._writer.listed_envs(envs), steps)
-                is_last = steps.is_last
-            is_terminal = steps.is_terminal if is_terminal is None else is_terminal
-        elif isinstance(steps, Transitions):
+
+        def write(last: Any, terminal: Any) -> None:
+            self._writer.extend(steps, last, terminal, envs, _as_pairs(priority), as_timeout(timeout))
+
+        if type(steps) is Batch:
+            self._copier.copy(steps, envs, is_last, is_terminal, write)
+        elif type(steps) is Transitions:
             _refuse_transitions()
-        self._writer.extend(steps, is_last, is_terminal, envs, _as_pairs(priority), as_timeout(timeout))
-        self._open_slices.sequels = sequels
+        else:
+            write(is_last, is_terminal)
 
     def end_episode(
         self,
@@ -192,7 +189,6 @@ class Writer:
         Without a `priority`, the row has that of the row before it.
         """
         self._writer.end_episode(step, is_terminal, envs, mask, _as_pairs(priority), as_timeout(timeout))
-        self._open_slices.sequels.clear()
 
     def flush(self, *, timeout: TimeoutArgument = DEFAULT) -> None:
         """Returns once everything appended so far can be sampled."""

@@ -33,6 +33,7 @@ using TableTuple = std::tuple<std::string, std::vector<FieldTuple>, int64_t, int
 Table ToTable(const TableTuple& tuple);
 TableTuple FromTable(const Table& table);
 
+void BindEnding(nb::module_& module);
 void BindOptions(nb::module_& module);
 void BindWriting(nb::module_& module, nb::class_<Client>& client);
 void BindSampling(nb::module_& module, nb::class_<Client>& client);

@@ -9,6 +9,7 @@ namespace replayring::python {
 namespace {
 
 thread_local std::string pending_warning;
+thread_local bool finishing = false;
 
 }  // namespace
 
@@ -44,7 +45,7 @@ void WithoutGil(absl::FunctionRef<void()> work) {
   } catch (const std::exception&) {
     thrown = std::current_exception();
   }
-  HoldIfEnding();
+  if (!finishing) HoldIfEnding();
   EnterPython([&] { return (PyEval_RestoreThread(state), true); });
   if (thrown) std::rethrow_exception(thrown);
   if (pending_warning.empty() || PyErr_Occurred() != nullptr) return;
@@ -53,6 +54,8 @@ void WithoutGil(absl::FunctionRef<void()> work) {
     throw nb::python_error();
   }
 }
+
+bool SetFinishing(bool value) { return std::exchange(finishing, value); }
 
 void WarnAfterCall(const std::string& message) { pending_warning = message; }
 

@@ -58,6 +58,10 @@ auto Blocking(Call call) {
   return Check(std::move(result));
 }
 
+// Once a signal is ending the process, a thread stops after its next call, unless it is finishing the program's writes.
+// Returns whether it was before.
+bool SetFinishing(bool value);
+
 // For ClientOptions::warn: issues a Python warning once this thread has the GIL again.
 void WarnAfterCall(const std::string& message);
 

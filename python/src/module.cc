@@ -1,6 +1,4 @@
 // replayring._core: the C++ API with positional arguments. The package around it adds names, defaults and docs.
-#include "core/ending_signals.h"
-#include "core/process_end.h"
 #include "proto/grpc_runtime.h"
 #include "python/src/bindings.h"
 #include "python/src/dlpack.h"
@@ -113,16 +111,8 @@ NB_MODULE(_core, module) {
   module.attr("version") = REPLAYRING_VERSION;
   module.def("dtype_name", [](std::string_view name) { return DTypeName(Check(ParseDType(name))); });
   module.def("check_table", [](const TableTuple& tuple) { Check(ToTable(tuple).Validate()); });
-  // This comes after the program's own exit handlers, and before CUDA and the other libraries shut down.
-  Py_AtExit(RunEndTasks);
-  module.def("run_end_tasks", [] { WithoutGil(RunEndTasks); });
-  // Signals are put off only while there is something to save, so this stands in for that.
-  module.def("send_steps_on_signals", [] {
-    [[maybe_unused]] static const auto* const kTask = new EndTask(EndTask::Stage::kSave, [](Ending, Wait&) {});
-  });
   module.attr("STRUCTURE_NAME") = Weights::kStructureName;
-  module.def("catch_default_signals", CatchDefaultSignals);
-  module.def("leave_handler_alone", LeaveHandlerAlone);
+  BindEnding(module);
   BindMemory(module);
   BindGpuMemory(module);
   nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*payload*/) {

@@ -44,6 +44,7 @@ void BindWriting(nb::module_& module, nb::class_<Client>& client) {
       .def("envs", [](const NamedWriter& self) { return self.writer.envs(); })
       .def("listed_envs", [](const NamedWriter& self,
                              const nb::object& envs) { return ToIntegers(envs, {"table", self.table, "envs"}); })
+      .def("episode_rows", [](const NamedWriter& self) { return self.writer.episode_rows(); })
       .def("closed", [](const NamedWriter& self) { return self.writer.closed(); })
       .def("append",
            [](NamedWriter& self, const Object& step, const Object& is_last, const Object& is_terminal,

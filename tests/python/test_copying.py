@@ -58,6 +58,18 @@ def test_a_slice_is_not_joined_to_an_unrelated_one(client, copy):
     assert transitions(client, copy) == EXPECTED
 
 
+def test_other_writes_neither_hide_a_gap_nor_let_a_slice_join_their_episode(client, copy):
+    writer = new_writer(client, name="two", num_envs=2)
+    writer.extend(rows(client, 2), envs=[0])
+    writer.append({"x": [99]}, envs=[1])
+    for env in (0, 1):
+        with pytest.raises(rr.InvalidArgument, match=f"environment {env} .* does not continue"):
+            writer.extend(rows(client, 2, start=3), envs=[env])
+    writer.append({"x": [99]}, envs=[0])
+    with pytest.raises(rr.InvalidArgument, match="does not continue"):
+        writer.extend(rows(client, 1, start=2), envs=[0])
+
+
 def test_given_flags_end_each_slice(client, copy):
     for start in (0, 3):
         copy.extend(rows(client, 2, start=start), is_last=[[False, True]])

@@ -43,6 +43,8 @@ def test_jit_takes_transitions_and_compiles_once(draw, view):
 def test_vmap_and_eval_shape_take_transitions(draw):
     t = draw()
     np.testing.assert_allclose(jax.vmap(target)(t), target(t), rtol=1e-5)
+    np.testing.assert_allclose(jax.vmap(lambda t: t.weights())(t.jax()), t.weights(), rtol=1e-5)
+    assert t.weights().min() < 0.9
     assert jax.eval_shape(lambda t: t, t).next["obs/x"].shape == (8, 2)
 
 
@@ -65,6 +67,25 @@ def test_a_batch_of_slices_keeps_its_flags(client, draw):
     assert back.time_major
     for name in ("mask", "is_first", "is_last", "is_terminal", "is_interrupted", "steps", "env", "start"):
         np.testing.assert_array_equal(getattr(back, name), getattr(batch, name))
+
+
+def test_a_time_major_batch_has_its_slices_on_the_second_axis_of_every_leaf(client, draw):
+    batch = client.sample("t", batch_size=4, length=4, time_major=True, seed=1)
+    half = jax.tree.map(lambda x: x[:, :2], batch)
+    assert (half["reward"].shape, half.ids.tolist()) == ((4, 2), batch.ids[:2].tolist())
+    assert jax.vmap(lambda one: one.steps - one.start, in_axes=1)(batch).tolist() == [[0, 1, 2, 3]] * 4
+    with pytest.raises(ValueError, match="inconsistent sizes"):
+        jax.vmap(lambda one: one.start)(batch)
+
+
+def test_a_function_may_be_mapped_over_tensors(draw):
+    t = draw()
+    np.testing.assert_allclose(jax.tree.map(lambda x: x[:], t.torch()).weights(), t.weights(), rtol=1e-5)
+
+
+def test_ids_within_jit_say_what_to_do(draw):
+    with pytest.raises(rr.InvalidArgument, match="outside"):
+        jax.jit(lambda t: t.ids)(draw())
 
 
 def test_an_array_that_is_first_looked_up_within_jit_is_usable_afterwards(draw):

@@ -22,6 +22,7 @@ TREES = {
     "tuple keys": {("dense", 0): A, ("dense", 1): B},
     "parts without arrays": {"w": A, "none": None, "dict": {}, "list": [], "tuple": ((), B)},
     "numbers": {"w": A, "betas": (0.9, 0.999), "sizes": [[1, 2], (3, 4)], "mixed": [1.5, A]},
+    "ragged numbers": {"w": [[1, 2], [3]]},
 }
 
 

@@ -73,6 +73,32 @@ def test_a_worker_may_be_given_a_client(check, method):
     check("run(act, rr.connect(sys.argv[1]))", method)
 
 
+def test_terminate_still_ends_a_worker_that_never_lets_go_of_the_gil(server, python):
+    script = """
+        import ctypes, multiprocessing, os, sys
+        import replayring as rr
+        from tables import new_writer
+
+        def act():
+            writer = new_writer(rr.connect(sys.argv[1]))
+            writer.append({"x": [1]})
+            libc = ctypes.PyDLL(None)
+            libc.write(ready, b"!", 1)
+            libc.read(never, ctypes.create_string_buffer(1), 1)
+
+        (started, ready), (never, _) = os.pipe(), os.pipe()
+        worker = multiprocessing.get_context("fork").Process(target=act)
+        worker.start()
+        os.read(started, 1)
+        worker.terminate()
+        worker.join()
+        print(worker.exitcode)
+    """
+    assert python(script, server.address).finish() == ["-15"]
+    info = server.client().info("t")
+    assert (info.appended, info.writers) == (1, 0)
+
+
 def test_os_exit_loses_no_step(check):
     check("act(); os._exit(0)", "fork")
 
@@ -87,7 +113,15 @@ def test_a_dropped_writer_waits_for_as_long_as_its_steps_are_getting_through(sta
         assert connect(server, "local").info("t").appended == 35
 
 
-def test_a_recorder_that_a_worker_leaves_open_writes_its_final_row(server, connect, python):
+@pytest.mark.parametrize(
+    "run",
+    [
+        "context.Process(target=act).start()",
+        "with context.Pool(1) as pool: pool.apply(act)",
+        "with context.Pool(3) as pool: pool.apply(act)",
+    ],
+)
+def test_a_recorder_that_a_worker_leaves_open_writes_its_final_row(server, connect, python, run):
     client = connect(server, "local")
     script = """
         import multiprocessing, sys
@@ -100,8 +134,9 @@ def test_a_recorder_that_a_worker_leaves_open_writes_its_final_row(server, conne
             recording.env.reset()
             recording.env.step(1)
 
-        multiprocessing.get_context("fork").Process(target=act).start()
+        context = multiprocessing.get_context("fork")
+        %s
     """
-    python(script, server.address).finish()
+    python(script % run, server.address).finish()
     batch = client.read("t", envs=[1], starts=[0], length=2)
     assert (batch["obs"].ravel().tolist(), batch.is_interrupted.any()) == ([10, 11], False)
