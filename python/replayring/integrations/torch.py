@@ -40,7 +40,7 @@ class ReplayDataset(IterableDataset[Sample]):
     a server; give the loader `multiprocessing_context="spawn"` then.
 
     Args:
-        server: An address, or a function that makes a new client. Spawned workers need it to be picklable.
+        server: An address, a client, or a function that makes a new one. Spawned workers need it to be picklable.
         table: The table's name.
         transitions: Whether to use `Client.stream_transitions`, rather than `Client.stream`.
         beta: For the importance weights.
