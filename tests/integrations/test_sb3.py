@@ -250,8 +250,8 @@ def test_a_dict_key_may_have_a_slash(new_buffer):
     ("change", "message"),
     [
         ({"next_obs": np.zeros(3)}, r'"obs": expected shape \(1, 2\)'),
-        ({"next_obs": [1e39, 0]}, "fit float32"),
-        ({"action": 0.5}, '"action": expected values that fit int64'),
+        ({"next_obs": [1e39, 0]}, "expected float32 values"),
+        ({"action": 0.5}, '"action": expected int64 values'),
         ({"infos": {}}, "handle_timeout_termination=False"),
     ],
 )
@@ -355,6 +355,12 @@ def test_the_arrays_index_as_numpys_do_and_refuse_writes(new_buffer):
         ours.dones[3] = True
     with pytest.raises(ValueError, match="read-only"):
         ours.rewards[0][0] = 1
+
+
+@pytest.mark.parametrize("name", ["pos", "full", "buffer_size", "rewards"])
+def test_setting_an_attribute_points_to_reset(new_buffer, name):
+    with pytest.raises(AttributeError, match=rf"{name} cannot be set.*reset\(\)"):
+        setattr(new_buffer(), name, 0)
 
 
 @pytest.mark.filterwarnings("ignore:The last trajectory")

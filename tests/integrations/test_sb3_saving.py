@@ -177,6 +177,59 @@ def test_a_source_that_does_not_fit_changes_nothing(new_buffer, client, source, 
     assert pairs(buffer) == {(1, 2)}
 
 
+@pytest.mark.parametrize("n_envs", [1, 3])
+def test_a_full_table_takes_its_own_file_back(new_buffer, client, n_envs):
+    client.create_table(rr.Table("t", FIELDS, num_envs=n_envs, capacity=12))
+    buffer = new_buffer(12 * n_envs, n_envs=n_envs)
+    rng = np.random.default_rng(0)
+    for number in range(40):
+        obs = (number + 1000.0 * np.arange(n_envs))[:, None].repeat(2, axis=1)
+        done = rng.random(n_envs) < np.linspace(0.3, 0.9, n_envs)
+        buffer.add(obs, obs + 1, np.zeros(n_envs, int), obs[:, 0], done, [{}] * n_envs)
+        kept = transitions(buffer)
+        buffer.load(copy.copy(buffer))
+        assert transitions(buffer) == kept
+
+
+@pytest.mark.parametrize("same_name", [False, True], ids=["other-table", "other-server"])
+def test_another_experiments_file_leaves_a_live_model_alone(new_buffer, start, same_name):
+    other = new_buffer(server=start().address) if same_name else new_buffer(table="other")
+    add(other, 70)
+    saved = copy.copy(other)
+    other.close()
+    live = new_buffer(n_steps=2)
+    add(live, 0)
+    assert live.size() == 1
+    with pytest.raises(rr.FailedPrecondition, match="other writers or their steps"):
+        new_buffer().load(saved)
+    add(live, 1)
+    assert pairs(live) == {(0, 2), (1, 2)}  # Its episode was not even cut.
+
+
+def test_steps_saved_inside_a_model_wait_until_it_needs_them(new_model, cleanup, tmp_path):
+    model = new_model(noise()).learn(24)
+    model.save(tmp_path / "model", include=["replay_buffer"])
+    early = transitions(model.replay_buffer)
+    model.learn(24, reset_num_timesteps=False)
+    loaded = DQN.load(tmp_path / "model")
+    cleanup.callback(loaded.replay_buffer.close)
+    assert (loaded.replay_buffer.size(), loaded.replay_buffer.pos) == (8, 8)
+    assert transitions(copy.copy(loaded.replay_buffer)) == early
+    assert len(transitions(model.replay_buffer)) == 48
+    with pytest.warns(UserWarning, match="loading replaces"):
+        assert transitions(loaded.replay_buffer) == early
+    with pytest.raises(rr.FailedPrecondition, match="its own table"):
+        model.replay_buffer.sample(1)
+
+
+def test_a_model_saved_with_its_steps_loads_without_a_server(new_model, server, tmp_path):
+    model = new_model(noise(), buffer={"server": partial(rr.connect, server.address, timeout=2)}).learn(24)
+    model.save(tmp_path / "model", include=["replay_buffer"])
+    model.replay_buffer.close()
+    server.stop()
+    assert DQN.load(tmp_path / "model").replay_buffer.size() == 8
+
+
 @pytest.mark.parametrize(("count", "changed"), [(3, {}), (3, {"n_steps": 4, "buffer_size": 600}), (5, {}), (2, {})])
 def test_a_loaded_model_resumes_while_the_first_is_alive(new_model, cleanup, tmp_path, count, changed):
     model = new_model(noise(), learning_starts=0, train_freq=1).learn(60)
@@ -190,13 +243,6 @@ def test_a_loaded_model_resumes_while_the_first_is_alive(new_model, cleanup, tmp
     assert before < after
     assert len(after) == 120 == loaded.replay_buffer.size() * count
     assert loaded.replay_buffer.n_steps == changed.get("n_steps", 1)
-
-
-def test_two_buffers_of_one_process_can_take_turns(new_buffer):
-    first, second = new_buffer(100), new_buffer(100)
-    for number in range(6):
-        add((first, second)[number % 2], 10 * number)
-    assert pairs(second) == {(10 * number, 10 * number + 1) for number in range(6)}
 
 
 def test_another_writers_environments_are_not_taken(new_buffer, client):

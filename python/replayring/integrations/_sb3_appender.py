@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from itertools import chain, pairwise
 
 import numpy as np
 
@@ -60,8 +61,10 @@ class Appender:
         rings, index = self.rings, self.rings.index
         head, starts, endings = int(index.heads[ring]), [], []
         self.broken = self._unflushed = True
-        for steps in parts:
+        for steps, following in pairwise(chain(parts, [None])):
+            assert steps is not None
             ended = steps.ending != 0
+            ended[-1] &= following is not None  # As after `add`, the newest transition has no final row yet.
             first_rows = np.arange(len(steps)) + ended.cumsum() - ended
             self._extend(ring, steps, first_rows, ended)
             starts.append(head + first_rows)

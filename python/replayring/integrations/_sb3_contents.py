@@ -7,9 +7,9 @@ import numpy as np
 
 from replayring._errors import FailedPrecondition, InvalidArgument
 from replayring.integrations._sb3_draws import Draws
-from replayring.integrations._sb3_link import Link
+from replayring.integrations._sb3_link import Link, Memory
 from replayring.integrations._sb3_rings import Rings
-from replayring.integrations._sb3_saving import CREATED_TABLE, TABLE_NAME, Copier
+from replayring.integrations._sb3_saving import MEMORY, Copier
 from replayring.integrations._sb3_steps import Array, Returns, Steps
 
 
@@ -119,8 +119,8 @@ class Contents:
             link.read_table()
             buffer = link.reading(copy)
             if not link.has_other_rings and link.rings() is not None:
-                setattr(buffer, TABLE_NAME, link.table.name)
-                setattr(buffer, CREATED_TABLE, repr(link.table) if link.made_by_buffer else None)
+                created = repr(link.table) if link.made_by_buffer else ""
+                setattr(buffer, MEMORY, Memory(name=link.table.name, origin=link.origin, created=created))
             return buffer
 
     def _draws(self) -> Draws:

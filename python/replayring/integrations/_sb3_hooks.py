@@ -10,6 +10,8 @@ from typing import Any
 
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
+from replayring.integrations._sb3_saving import MEMORY
+
 
 def install(buffer_class: type[Any]) -> None:
     algorithm: Any = OffPolicyAlgorithm
@@ -28,8 +30,8 @@ def install(buffer_class: type[Any]) -> None:
             warnings.filterwarnings("ignore", r"`n_steps=\d+` is ignored")
             set_up(self)
         self.replay_buffer._follow_model(self.n_steps, self.gamma)
-        if saved is not None:
-            self.replay_buffer.load(saved)
+        # The buffer keeps this dictionary up to date, and `save` and `load` carry it with the model's attributes.
+        self.replay_buffer._resume(vars(self).setdefault(MEMORY, {}), saved)
 
     @functools.wraps(load)
     def load_into_table(self: Any, path: Any, *arguments: Any, **options: Any) -> None:

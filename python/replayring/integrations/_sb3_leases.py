@@ -13,48 +13,80 @@ from replayring._writer import Writer
 
 class Holder(Protocol):
     def release(self) -> None:
-        """Gives up the lease. The holder takes another when it next needs one."""
+        """Gives up the lease, if it has one. The holder takes another when it next needs one."""
+
+
+class Claim:
+    """The rings that one buffer last leased. It outlasts the lease, to show whether another buffer has had them."""
+
+    def __init__(self, table: str) -> None:
+        self.table = table
+        self.addresses: set[str] = set()  # One server can go by several.
+        self.envs: set[int] = set()
+        self.holder: weakref.ref[Holder] | None = None  # Set while the lease is held.
+        self.displaced = False
+
+    def check(self) -> None:
+        if self.displaced:
+            raise FailedPrecondition(
+                f'another model has taken table "{self.table}" over, so this one would train on that model\'s steps; '
+                "give each model its own table in replay_buffer_kwargs"
+            )
 
 
 # A model that was replaced, as by running a notebook's cell again, often stays alive with its lease.
-_holders: weakref.WeakKeyDictionary[Holder, tuple[str, list[str]]] = weakref.WeakKeyDictionary()
+_claims: weakref.WeakSet[Claim] = weakref.WeakSet()
 
 
-def lease(holder: Holder, client: Client, table: Table, count: int) -> Writer:
+def lease(claim: Claim, client: Client, table: Table, count: int) -> Writer:
+    """Leases rings that the caller is about to write to, and so displaces the buffers that had them before."""
     check_never_waits(table)
+    address, others = address_of(client), _others(claim, client)
     writer = None
-    for earlier in _holders_of(client, table):
+    for earlier in others:
         with suppress(FailedPrecondition):
             writer = client.writer(table.name, envs=count)
             break
-        earlier.release()
+        _release(earlier, client)
     try:
         writer = writer or client.writer(table.name, envs=count)
     except FailedPrecondition as error:
         raise FailedPrecondition(
             f"{error}; stop the other writers, or give this model a table of its own or one with more num_envs"
         ) from None
-    _holders[holder] = table.name, client.shards
+    claim.addresses.add(address)
+    claim.envs = set(writer.envs)
+    _claims.add(claim)
+    for earlier in others:
+        if address in earlier.addresses and earlier.envs & claim.envs:
+            earlier.displaced = True
     return writer
 
 
-def forget(holder: Holder) -> None:
-    _holders.pop(holder, None)
+def release_others(claim: Claim, client: Client) -> None:
+    """Has the other models of this process send their steps and give up their leases. That alone displaces none."""
+    for earlier in _others(claim, client):
+        if earlier.holder is not None and client.info(claim.table).writers > (claim.holder is not None):
+            _release(earlier, client)
 
 
-def release_others(holder: Holder, client: Client, table: Table) -> None:
-    """Has the other models of this process give up their rings of the table."""
-    for earlier in _holders_of(client, table):
-        if earlier is not holder and client.info(table.name).writers > (holder in _holders):
-            earlier.release()
+def address_of(client: Client) -> str:
+    return str(client._endpoint.address)
 
 
-def _holders_of(client: Client, table: Table) -> list[Holder]:
-    """One server can go by several addresses, so those with another address are included, but come last."""
-    found = [
-        (shards != client.shards, holder) for holder, (name, shards) in list(_holders.items()) if name == table.name
-    ]
-    return [holder for _, holder in sorted(found, key=lambda pair: pair[0])]
+def _others(claim: Claim, client: Client) -> list[Claim]:
+    """The other claims on a table of this name. Those made at another address may be on this server, but come last."""
+    found = [other for other in list(_claims) if other.table == claim.table and other is not claim]
+    return sorted(found, key=lambda other: address_of(client) not in other.addresses)
+
+
+def _release(claim: Claim, client: Client) -> None:
+    holder = claim.holder() if claim.holder is not None else None
+    if holder is not None:
+        writers = client.info(claim.table).writers
+        holder.release()
+        if client.info(claim.table).writers < writers:  # So its lease was on this server.
+            claim.addresses.add(address_of(client))
 
 
 def check_never_waits(table: Table) -> None:

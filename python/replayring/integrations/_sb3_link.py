@@ -1,11 +1,13 @@
 """One model's connection to its table."""
 
+import hashlib
 import threading
 import warnings
+import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
-from typing import TypeVar
+from dataclasses import dataclass, field
+from typing import TypedDict, TypeVar
 
 from replayring._client import Client
 from replayring._errors import DataLoss, Error, FailedPrecondition, NotFound, PermissionDenied, ResourceExhausted
@@ -23,9 +25,17 @@ _DROPPED_SECONDS = 5.0
 T = TypeVar("T")
 
 
+class Memory(TypedDict, total=False):
+    """What a saved model or buffer remembers of the table that it has added to. It is empty if there is none."""
+
+    name: str
+    origin: str  # Tells the table from one of the same name on another server. It stays if the address changes.
+    created: str  # The table's repr, if a buffer created it and the model had all of its rings.
+
+
 @dataclass
 class Settings:
-    """What a buffer was asked to be."""
+    """What a buffer was asked to be, and what it keeps from one connection to the next."""
 
     connect: Callable[[], Client]
     table: str
@@ -33,6 +43,8 @@ class Settings:
     n_envs: int
     window: int  # How many transitions to keep for each environment.
     save_memory: bool
+    claim: leases.Claim
+    memory: Memory = field(default_factory=Memory)
 
     def new_table(self, client: Client) -> Table:
         """A transition takes two rows if it is a whole episode, and otherwise little more than one."""
@@ -78,9 +90,24 @@ class Link:
         return self.ring_count != self.settings.n_envs
 
     @property
+    def memory(self) -> Memory:
+        """What the model remembers of this table. A loaded model may have been given another."""
+        return self.settings.memory if self.settings.memory.get("name") == self.settings.table else {}
+
+    @property
+    def origin(self) -> str:
+        place = f"{leases.address_of(self.client)} {self.settings.table}"
+        return self.memory.get("origin") or hashlib.sha256(place.encode()).hexdigest()
+
+    @property
     def made_by_buffer(self) -> bool:
-        """Whether the table is just the one that this buffer would create."""
-        return self.table == self.settings.new_table(self.client)
+        """Whether the table is the one that this buffer would create, or that the saved model's did."""
+        return self.table == self.settings.new_table(self.client) or repr(self.table) == self.memory.get("created")
+
+    def remember(self, *, created: bool) -> None:
+        self.settings.memory.update(
+            {"name": self.table.name, "origin": self.origin, "created": repr(self.table) if created else ""}
+        )
 
     @property
     def window(self) -> int:
@@ -90,6 +117,8 @@ class Link:
 
     def lease(self) -> Appender:
         """The appender, with a new lease and index if it has none that can be trusted."""
+        claim = self.settings.claim
+        claim.check()
         if self.appender is not None and not self.appender.broken:
             return self.appender
         self.release()
@@ -97,26 +126,28 @@ class Link:
         if self.table.capacity < 2:
             raise FailedPrecondition(f'table "{self.table.name}" needs a capacity of 2 to hold a transition')
         with ExitStack() as stack:
-            stack.callback(leases.forget, self)
-            writer = stack.enter_context(leases.lease(self, self.client, self.table, self.settings.n_envs))
+            writer = stack.enter_context(leases.lease(claim, self.client, self.table, self.settings.n_envs))
             try:
                 rings = Rings(self.client, self.table, writer.envs, self.window)
             except PermissionDenied:  # A model that only collects may have an actor's token, and never reads.
                 rings = Rings(self.client, self.table, writer.envs, self.window, scan=False)
             appender = Appender(writer, rings)
             stack.pop_all()
-        self.appender, self._idle = appender, None
+        self.appender, self._idle, claim.holder = appender, None, weakref.ref(self)
+        self.remember(created=self.made_by_buffer and not self.has_other_rings)
         self.inherited = appender.rings.stored_rows > 0
         # This runs at exit too, and before the writer's own, so that the newest transitions get their final rows.
         self._on_drop = at_end(self, _close_dropped, self.client, appender).detach
         return appender
 
     def release(self) -> None:
+        if self.appender is None:
+            return  # Don't wait for the lock: its thread may be waiting for the caller to release a lease.
         with self.lock:
             appender, self.appender = self.appender, None
             if appender is not None:
                 self._on_drop()
-                leases.forget(self)
+                self.settings.claim.holder = None
                 appender.close(_CLOSE_SECONDS)
 
     def close(self) -> None:
@@ -125,6 +156,7 @@ class Link:
 
     def rings(self) -> Rings | None:
         """The model's own rings: those that it has leased, or those of its own table while nobody writes to it."""
+        self.settings.claim.check()
         if self.appender is not None:
             appender = self.lease()
             appender.flush()

@@ -9,7 +9,8 @@ from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common import buffers
 
 from replayring._errors import InvalidArgument
-from replayring.integrations._sb3_saving import CREATED_TABLE, RING_LENGTHS, TABLE_NAME
+from replayring.integrations._sb3_link import Memory
+from replayring.integrations._sb3_saving import MEMORY, RING_LENGTHS
 from replayring.integrations._sb3_spaces import Spaces
 from replayring.integrations._sb3_steps import CUT, Array, Steps, differ, ending_of
 from replayring.integrations._spaces import Rows
@@ -22,9 +23,8 @@ class Source:
 
     def __init__(self, buffer: Any, spaces: Spaces, rings: int) -> None:
         _check(buffer, spaces)
-        self._buffer, self._spaces = buffer, spaces
-        self.table: str | None = getattr(buffer, TABLE_NAME, None)
-        self.created: str | None = getattr(buffer, CREATED_TABLE, None)
+        self.buffer, self._spaces = buffer, spaces
+        self.memory: Memory = getattr(buffer, MEMORY, Memory())
         count = buffer.size() - (buffer.full and buffer.optimize_memory_usage)  # That slot is half overwritten.
         lengths = getattr(buffer, RING_LENGTHS, [])
         if sum(lengths) != count * buffer.n_envs or not lengths:  # Stable-Baselines3 has made it, or added to it.
@@ -35,9 +35,11 @@ class Source:
         streams = np.split(np.arange(len(self._slots)), np.cumsum(lengths)[:-1])
         self._endings = self._find_endings(streams)
         same_shape = lengths == [count] * rings
-        self._shares = streams if same_shape else self._deal(streams, rings)
+        own_rings = bool(self.memory) and len(streams) == rings  # As they are, they fit the table that they came from.
+        self._shares = streams if same_shape or own_rings else self._deal(streams, rings)
         self.longest = max(map(len, self._shares))
-        self.capacity = max(len(share) + int(np.count_nonzero(self._endings[share])) for share in self._shares)
+        # Each episode's end takes a row, except that a ring's newest gets its row only at the next add.
+        self.capacity = max(len(share) + int(np.count_nonzero(self._endings[share[:-1]])) for share in self._shares)
         self._pos: int | None = buffer.pos if same_shape and buffer.full else None
 
     def added(self, window: int) -> int:
@@ -49,15 +51,15 @@ class Source:
         for first in range(0, len(share), length):
             chosen = share[first : first + length]
             cells = self._slots[chosen], self._envs[chosen]
-            action = self._spaces.action_rows(self._buffer.actions[cells], len(chosen))
-            reward = self._buffer.rewards[cells]
+            action = self._spaces.action_rows(self.buffer.actions[cells], len(chosen))
+            reward = self.buffer.rewards[cells]
             yield Steps(self._obs(chosen), self._next_obs(chosen), action, reward, self._endings[chosen])
 
     def _find_endings(self, streams: list[Array]) -> Array:
-        dones = self._buffer.dones
-        timeouts = getattr(self._buffer, "timeouts", np.zeros_like(dones))  # Early versions have none.
+        dones = self.buffer.dones
+        timeouts = getattr(self.buffer, "timeouts", np.zeros_like(dones))  # Early versions have none.
         endings: Array = ending_of(dones, timeouts)[self._slots, self._envs]
-        obs_bytes = sum(self._spaces.part(self._buffer.observations, name)[0, 0].nbytes for name in self._spaces.obs)
+        obs_bytes = sum(self._spaces.part(self.buffer.observations, name)[0, 0].nbytes for name in self._spaces.obs)
         length = max(_COMPARED_BYTES // obs_bytes, 1)
         for stream in streams:
             going_on = stream[:-1][endings[stream[:-1]] == 0]
@@ -89,10 +91,10 @@ class Source:
         return [np.concatenate(share[::-1]) for share in shares]
 
     def _obs(self, chosen: Array) -> Rows:
-        return self._gather(self._buffer.observations, self._slots[chosen], chosen)
+        return self._gather(self.buffer.observations, self._slots[chosen], chosen)
 
     def _next_obs(self, chosen: Array) -> Rows:
-        buffer = self._buffer
+        buffer = self.buffer
         if buffer.optimize_memory_usage:
             return self._gather(buffer.observations, (self._slots[chosen] + 1) % buffer.buffer_size, chosen)
         return self._gather(buffer.next_observations, self._slots[chosen], chosen)

@@ -13,8 +13,7 @@ from replayring.integrations._sb3_spaces import Spaces
 from replayring.integrations._sb3_steps import CUT, DONE, TIMEOUT, Array, Returns
 
 # Attributes that a copy has beyond Stable-Baselines3's.
-TABLE_NAME = "replayring_table"  # Set if the model was the only writer of that table.
-CREATED_TABLE = "replayring_created_table"  # The table's repr, if the buffer had also created it.
+MEMORY = "replayring_memory"  # Set if the model had all the rings of its table. A model has this attribute too.
 RING_LENGTHS = "replayring_ring_lengths"  # Set if the rings follow one another in a single environment's column.
 
 

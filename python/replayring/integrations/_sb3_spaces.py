@@ -9,6 +9,7 @@ from stable_baselines3.common.preprocessing import get_action_dim, get_obs_shape
 
 from replayring._errors import InvalidArgument
 from replayring._table import Field
+from replayring.integrations._numbers import copy_numbers
 from replayring.integrations._sb3_steps import Array
 from replayring.integrations._spaces import Layout, Rows
 
@@ -50,7 +51,8 @@ class Spaces:
 
     def rows(self, name: str, value: Any, count: int) -> Array:
         field = self.fields[name]
-        return _cast(name, fit(name, value, (count, *field.shape)), np.dtype(field.dtype))
+        dtype = np.dtype(field.dtype)
+        return copy_numbers(name, fit(name, value, (count, *field.shape)), dtype).astype(dtype, copy=False)
 
     def observation(self, arrays: Mapping[str, Any]) -> Any:
         """What a model takes for an observation, given something for each observation field."""
@@ -73,14 +75,3 @@ def fit(name: str, value: Any, shape: tuple[int, ...]) -> Array:
         return np.broadcast_to(array, shape)
     except ValueError:
         raise InvalidArgument(f'"{name}": expected shape {shape}, got {array.shape}') from None
-
-
-def _cast(name: str, array: Array, dtype: np.dtype[Any]) -> Array:
-    if array.dtype == dtype:
-        return array.copy()
-    if array.dtype.kind in "biuf":
-        with np.errstate(over="ignore", invalid="ignore"):
-            cast = array.astype(dtype)
-        if (np.isinf(cast) == np.isinf(array) if dtype.kind == "f" else cast == array).all():
-            return cast
-    raise InvalidArgument(f'"{name}": expected values that fit {dtype}, got {array}')

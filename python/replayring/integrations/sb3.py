@@ -1,7 +1,8 @@
 """A `replay_buffer_class` for Stable-Baselines3's off-policy algorithms."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -25,12 +26,30 @@ with needs(__name__, "stable-baselines3"):
     from replayring.integrations import _sb3_columns as columns
     from replayring.integrations import _sb3_hooks, _sb3_refilling
     from replayring.integrations._sb3_contents import Contents
-    from replayring.integrations._sb3_link import Link, Settings
+    from replayring.integrations._sb3_leases import Claim
+    from replayring.integrations._sb3_link import Link, Memory, Settings
+    from replayring.integrations._sb3_loading import Source
     from replayring.integrations._sb3_spaces import Spaces, fit
     from replayring.integrations._sb3_steps import DONE, TIMEOUT, Returns, Steps, ending_of, is_terminal
     from replayring.integrations._spaces import Rows
 
 __all__ = ["ReplayBuffer"]
+
+
+def _stored(read: Callable[["ReplayBuffer"], Any]) -> Any:
+    """A read-only property that describes the transitions: those of the table, or those still to be loaded into it."""
+    name = read.__name__
+
+    def get(self: "ReplayBuffer") -> Any:
+        return read(self) if self._pending is None else getattr(self._pending.buffer, name)
+
+    def refuse(self: "ReplayBuffer", value: Any) -> None:
+        raise AttributeError(
+            f"{name} cannot be set, because this buffer's steps are on the server; call reset() to empty the buffer, "
+            "or load() to replace its steps"
+        )
+
+    return property(get, refuse, doc=read.__doc__)
 
 
 class ReplayBuffer(buffers.ReplayBuffer):
@@ -76,10 +95,12 @@ class ReplayBuffer(buffers.ReplayBuffer):
         self._given_n_steps, self._given_gamma = n_steps, gamma
         self._follow_model(1, 0.99)
         window = max(as_int("buffer_size", buffer_size) // self.n_envs, 1)
+        connect, table = as_connector(server), as_text("table", table)
         self._settings = Settings(
-            as_connector(server), as_text("table", table), self._spaces, self.n_envs, window, optimize_memory_usage
+            connect, table, self._spaces, self.n_envs, window, optimize_memory_usage, Claim(table)
         )
         self._link: Link | None = None
+        self._pending: Source | None = None  # Steps that were saved inside the model, until it adds or samples.
 
     def add(self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: Any) -> None:
         spaces, count = self._spaces, self.n_envs
@@ -90,13 +111,13 @@ class ReplayBuffer(buffers.ReplayBuffer):
             spaces.rows("reward", reward, count),
             ending_of(fit("done", done, (count,)), self._timeouts_in(infos)),
         )
-        link = self._linked()
+        link = self._refilled()
         with link.lock:
             _sb3_refilling.lease(link).add(steps)
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
         """Draws uniformly with NumPy's global generator, which the model's `seed` sets."""
-        contents = self._contents()
+        contents = Contents(self._refilled())
         if size := contents.even_size():
             try:
                 return self._get_samples(np.random.randint(0, size, size=batch_size), env=env)  # noqa: NPY002
@@ -106,6 +127,8 @@ class ReplayBuffer(buffers.ReplayBuffer):
 
     def size(self) -> int:
         """How many transitions can be drawn, divided by `n_envs` and rounded up."""
+        if self._pending is not None:
+            return -(-int(self._pending.buffer.size() * self._pending.buffer.n_envs) // self.n_envs)
         return self._contents().fill().size
 
     def load(self, source: Any) -> None:
@@ -122,14 +145,15 @@ class ReplayBuffer(buffers.ReplayBuffer):
             source = load_from_pkl(source)
         link = self._linked()
         with link.lock:
-            _sb3_refilling.load(link, source)
+            _sb3_refilling.load(link, Source(source, self._spaces, self.n_envs))
+            self._pending = None
 
     def reset(self) -> None:
         """Empties the table, of other writers' steps too."""
         link = self._linked()
         with link.lock:
-            link.release()
-            link.client.clear(link.table.name)
+            _sb3_refilling.reset(link)
+            self._pending = None
 
     def close(self) -> None:
         """Truncates the open episodes, and frees the environments for another process. Further use connects again."""
@@ -137,41 +161,41 @@ class ReplayBuffer(buffers.ReplayBuffer):
         if link is not None:
             link.close()
 
-    @property
+    @_stored
     def buffer_size(self) -> int:
         """The most that `size()` can be, given the table that there is."""
         return self._contents().fill().buffer_size
 
-    @property
+    @_stored
     def pos(self) -> int:
         return self._contents().fill().pos
 
-    @property
+    @_stored
     def full(self) -> bool:
         return self._contents().fill().full
 
-    @property
+    @_stored
     def observations(self) -> Any:
         return self._observation_columns(of_next_row=False)
 
-    @property
+    @_stored
     def next_observations(self) -> Any:
         return self._observation_columns(of_next_row=True)
 
-    @property
+    @_stored
     def actions(self) -> Any:
         dtype = self._maybe_cast_dtype(self.action_space.dtype)
         return columns.Column(self._linked(), columns.field("action"), (self.action_dim,), dtype)
 
-    @property
+    @_stored
     def rewards(self) -> Any:
         return columns.Column(self._linked(), columns.field("reward"), (), np.float32)
 
-    @property
+    @_stored
     def dones(self) -> Any:
         return columns.Dones(self._linked(), columns.ending_bit(DONE), (), np.float32)
 
-    @property
+    @_stored
     def timeouts(self) -> Any:
         return columns.Column(self._linked(), columns.ending_bit(TIMEOUT), (), np.float32)
 
@@ -180,7 +204,8 @@ class ReplayBuffer(buffers.ReplayBuffer):
         return object.__new__, (type(copy),), vars(copy)
 
     def _get_samples(self, batch_inds: Any, env: VecNormalize | None = None) -> Any:
-        return self._to_samples(self._contents().at(np.asarray(batch_inds, np.int64), self._returns(env)), env)
+        contents = Contents(self._refilled())
+        return self._to_samples(contents.at(np.asarray(batch_inds, np.int64), self._returns(env)), env)
 
     def _follow_model(self, n_steps: int, gamma: float) -> None:
         self.n_steps = as_int("n_steps", n_steps if self._given_n_steps is None else self._given_n_steps)
@@ -189,6 +214,20 @@ class ReplayBuffer(buffers.ReplayBuffer):
             raise InvalidArgument(f"n_steps must be at least 1, got {self.n_steps}")
         if not 0 <= self.gamma <= 1:
             raise InvalidArgument(f"gamma must be from 0 to 1, got {self.gamma}")
+
+    def _resume(self, memory: Memory, saved: Any) -> None:
+        self._settings.memory = memory
+        if saved is not None:
+            self._pending = Source(saved, self._spaces, self.n_envs)
+
+    def _refilled(self) -> Link:
+        link = self._linked()
+        if self._pending is not None:
+            with link.lock:
+                if self._pending is not None:
+                    _sb3_refilling.load(link, self._pending)
+                    self._pending = None
+        return link
 
     def _linked(self) -> Link:
         if self._link is None:
@@ -199,6 +238,8 @@ class ReplayBuffer(buffers.ReplayBuffer):
         return Contents(self._linked())
 
     def _copy(self) -> Any:
+        if self._pending is not None:
+            return deepcopy(self._pending.buffer)
         copy = self._contents().copy(self._returns(None))
         copy.device, copy.handle_timeout_termination = self.device, self.handle_timeout_termination
         return copy
