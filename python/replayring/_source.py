@@ -62,6 +62,6 @@ def _make_attribute(core: Any, name: str) -> Stored:
         return _ids.from_bytes(core.ids()), False
     if name != "least_probability":
         return getattr(core, name)(), False
-    chances = core.probability()
-    chances = chances.numpy() if type(chances) is _core.GpuMemory else chances
+    found = core.probability()
+    chances: Any = found.numpy() if type(found) is _core.GpuMemory else found
     return np.tile([chances.min(initial=1), core.least_probability()], (len(chances), 1)), False

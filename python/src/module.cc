@@ -12,7 +12,7 @@ void BindArrays(nb::module_& module) {
       .def(
           "index",
           [](const Arrays& arrays) {
-            nb::dict positions;
+            nb::typed<nb::dict, nb::str, int> positions = nb::dict();
             int64_t largest = 0;
             size_t next = 0;
             for (const auto& [name, array] : arrays) {
