@@ -26,6 +26,13 @@ namespace {
 struct Link {
   bool connected() const { return channel->GetState(/*try_to_connect=*/false) == GRPC_CHANNEL_READY; }
 
+  // Older releases of gRPC connect only while a thread waits in one of their calls. After a failure, calls return at
+  // once, so a new connection's handshake could lie unread until it timed out.
+  void HelpToReconnect() const {
+    if (channel->GetState(/*try_to_connect=*/false) != GRPC_CHANNEL_TRANSIENT_FAILURE) return;
+    channel->WaitForConnected(std::chrono::system_clock::now() + Wait::kTick);
+  }
+
   std::string target;
   std::shared_ptr<grpc::Channel> channel;
   LinkWatch watch;
@@ -194,6 +201,7 @@ class GrpcChannel final : public Channel {
     if (link == nullptr || !link->connected()) {
       RR_ASSIGN_OR_RETURN(const std::vector<SocketAddress> found, addresses_.Get(wait));
       link = LinkTo(TargetOf(found));
+      link->HelpToReconnect();
     }
     return std::make_unique<GrpcCall>(std::move(link), address_, token_, path, wait);
   }
