@@ -25,13 +25,17 @@ _finalizers: dict[threading.Event, Callable[[], object]] = {}
 os.register_at_fork(after_in_child=_finalizers.clear)
 
 
-def at_end(owner: object, function: Callable[..., object], *arguments: Any) -> "weakref.finalize[..., Any]":
+def at_end(owner: object, function: Callable[..., object], *arguments: Any) -> Callable[[], None]:
     """Calls `function` once, when `owner` is dropped or this process ends. The newest call comes first.
 
-    A forked child doesn't make the calls that its parent asked for.
+    A forked child doesn't make the calls that its parent asked for. The result is a function that cancels the call.
     """
     _wrap_exit()
     done, process = threading.Event(), os.getpid()
+
+    def forget() -> None:
+        _finalizers.pop(done, None)
+        done.set()
 
     def run() -> None:
         was_finishing = _core.set_finishing(True)
@@ -40,11 +44,14 @@ def at_end(owner: object, function: Callable[..., object], *arguments: Any) -> "
                 function(*arguments)
         finally:
             _core.set_finishing(was_finishing)
-            _finalizers.pop(done, None)
-            done.set()
+            forget()
+
+    def cancel() -> None:
+        if finalizer.detach():
+            forget()
 
     _finalizers[done] = finalizer = weakref.finalize(owner, run)
-    return finalizer
+    return cancel
 
 
 def finish() -> None:

@@ -3,6 +3,7 @@
 # ruff: noqa: F811 - the fixtures are imported.
 
 import copy
+import gc
 import warnings
 
 import pytest
@@ -10,6 +11,7 @@ from sb3_models import FIELDS, add, chain, client, new_buffer, new_model, noise,
 from stable_baselines3 import DQN
 
 import replayring as rr
+from replayring import _exit
 
 
 @pytest.fixture
@@ -104,3 +106,12 @@ def test_spare_rings_of_a_users_table_stay_with_a_warning(new_model, resume, cli
     with pytest.warns(UserWarning, match="never overwrites.*load_replay_buffer"):
         add(resume(model, 1), 10)
     assert client.info("t").table == table
+
+
+def test_a_closed_buffer_leaves_nothing_to_wait_for_when_its_process_ends(new_buffer):
+    pending = set(_exit._finalizers)
+    buffer = new_buffer()
+    add(buffer, 1)
+    buffer.close()
+    gc.collect()
+    assert set(_exit._finalizers) <= pending

@@ -137,7 +137,7 @@ class Link:
         self.remember(created=self.made_by_buffer and not self.has_other_rings)
         self.inherited = appender.rings.stored_rows > 0
         # This runs at exit too, and before the writer's own, so that the newest transitions get their final rows.
-        self._on_drop = at_end(self, _close_dropped, self.client, appender).detach
+        self._on_drop = at_end(self, _close_dropped, self.client, appender)
         return appender
 
     def release(self) -> None:
