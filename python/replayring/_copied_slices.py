@@ -6,7 +6,7 @@ from typing import Any
 from replayring import _core
 from replayring._batch import Batch
 from replayring._errors import InvalidArgument
-from replayring._gpu import GpuArray
+from replayring._gpu import to_host
 
 
 class SliceCopier:
@@ -43,8 +43,7 @@ class SliceCopier:
 def _check_consecutive(batch: Batch) -> None:
     if batch.time_major:
         raise InvalidArgument("extend takes arrays of shape [E, T, ...]; draw the batch without time_major")
-    mask = batch.mask.numpy() if isinstance(batch.mask, GpuArray) else batch.mask
-    if not mask.all():
+    if not to_host(batch.mask).all():
         raise InvalidArgument(
             'this batch has padding, which would be stored as steps; draw it without boundary="pad", or use read'
         )

@@ -8,7 +8,7 @@ import numpy as np
 from replayring._bfloat16 import as_bfloat16
 from replayring._core import GpuMemory
 from replayring._errors import FailedPrecondition
-from replayring._gpu import GpuArray
+from replayring._gpu import GpuArray, to_host
 
 View: TypeAlias = Callable[[Any, bool], Any]
 
@@ -39,7 +39,7 @@ def jax_view(array: Any, bfloat16: bool) -> Any:
 
     array = plain_view(array, bfloat16)
     if array.dtype in _WIDE and jax.dtypes.canonicalize_dtype(array.dtype) != array.dtype:
-        _check_narrowing(array.numpy() if isinstance(array, GpuArray) else array)
+        _check_narrowing(to_host(array))
     # A batch keeps the array for later lookups, so it must be a real one even if this lookup is being traced.
     with jax.ensure_compile_time_eval():
         if isinstance(array, GpuArray):

@@ -93,3 +93,8 @@ class _LentToJax(GpuArray):
 
     __slots__ = ()
     _reported = True
+
+
+def to_host(array: Any) -> Any:
+    """One of a batch's arrays, copied only if it is on a GPU."""
+    return array.numpy() if isinstance(array, GpuArray | _core.GpuMemory) else array

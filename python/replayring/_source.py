@@ -9,14 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from replayring import _core, _ids
+from replayring._gpu import to_host
 from replayring._storage import Storage, Stored
 
 # These have an entry for each slice. "least_probability" is [B, 2], and each of its rows holds the smallest probability
 # in the batch and in the table.
 PER_SLICE = ("env", "start", "probability", "ids", "least_probability")
-_PER_ROW = ("is_first", "is_last", "is_terminal", "is_interrupted", "mask", "steps")
+PER_ROW = ("is_first", "is_last", "is_terminal", "is_interrupted", "mask", "steps")
 _ATTRIBUTES = {
-    _core.Batch: {name: name for name in (*PER_SLICE, *_PER_ROW)},
+    _core.Batch: {name: name for name in (*PER_SLICE, *PER_ROW)},
     _core.Transitions: {name: name for name in (*PER_SLICE, "discount")},
 }
 
@@ -62,6 +63,5 @@ def _make_attribute(core: Any, name: str) -> Stored:
         return _ids.from_bytes(core.ids()), False
     if name != "least_probability":
         return getattr(core, name)(), False
-    found = core.probability()
-    chances: Any = found.numpy() if type(found) is _core.GpuMemory else found
+    chances = to_host(core.probability())
     return np.tile([chances.min(initial=1), core.least_probability()], (len(chances), 1)), False

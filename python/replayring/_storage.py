@@ -6,6 +6,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from replayring import _core
+from replayring._gpu import to_host
 from replayring._tree import nest
 
 Stored: TypeAlias = tuple[Any, bool]  # An array, and whether it holds the bits of bfloat16s as uint16.
@@ -57,8 +58,5 @@ class Storage:
         return self._groups
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Storage.of, ({name: _on_host(*self.get(name)) for name in self.keys},)
-
-
-def _on_host(array: Any, bfloat16: bool) -> Stored:
-    return (array.numpy() if type(array) is _core.GpuMemory else array), bfloat16
+        stored = {name: self.get(name) for name in self.keys}
+        return Storage.of, ({name: (to_host(array), bfloat16) for name, (array, bfloat16) in stored.items()},)

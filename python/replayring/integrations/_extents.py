@@ -5,9 +5,9 @@ from functools import partial
 
 from replayring._client import Client
 from replayring._errors import FailedPrecondition, NotFound
+from replayring._gpu import to_host
 from replayring._table import Table, TableInfo
 from replayring._tree import flatten
-from replayring.integrations._spaces import to_host
 
 _DRAWS = 4096  # In each search for the rings that reading has missed.
 _MISSED_HITS = 50  # The search gives up once it should have met them so many times.
@@ -34,7 +34,7 @@ def find_extents(client: Client, info: TableInfo) -> dict[int, range]:
     for step in range(0, info.appended, table.capacity):
         if missing <= 0:
             break
-        for env in range(table.num_envs * (len(client.shards) or 1)):
+        for env in range(count_rings(client, table)):
             if env not in found and holds(env, step):
                 missing -= measure(env, step)
     in_vain = 0
@@ -79,3 +79,7 @@ def check_unchanged(client: Client, info: TableInfo) -> None:
     now = whole_info(client, info.table.name)
     if (now.appended, now.steps) != (info.appended, info.steps):
         raise FailedPrecondition(f'table "{info.table.name}" changed meanwhile; pause and flush its writers first')
+
+
+def count_rings(client: Client, table: Table) -> int:
+    return table.num_envs * (len(client.shards) or 1)

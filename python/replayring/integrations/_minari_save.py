@@ -15,12 +15,12 @@ from tqdm.auto import tqdm
 
 from replayring._client import Client
 from replayring._errors import FailedPrecondition, InvalidArgument
+from replayring._gpu import to_host
 from replayring._tree import flatten, nest
 from replayring.integrations import _minari_arrow
 from replayring.integrations._extents import check_unchanged, find_extents, whole_info
 from replayring.integrations._minari_like import as_recorded, create_like, stored_spaces
 from replayring.integrations._minari_rows import to_episode
-from replayring.integrations._spaces import to_host
 
 _SCAN_ROWS = 1 << 16  # Bounds the memory that finding the episodes takes.
 

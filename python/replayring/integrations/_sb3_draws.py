@@ -7,11 +7,12 @@ import numpy as np
 
 from replayring._client import Client
 from replayring._errors import Timeout
+from replayring._gpu import to_host
 from replayring._table import Table
 from replayring._tree import flatten
-from replayring.integrations._sb3_rings import Rings, count_rings
+from replayring.integrations._extents import count_rings
+from replayring.integrations._sb3_rings import Rings
 from replayring.integrations._sb3_steps import DONE, Array, Returns, Steps, concatenate, ending_before
-from replayring.integrations._spaces import to_host
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,9 @@ from replayring._exit import at_end
 from replayring._table import Table
 from replayring._tree import flatten
 from replayring.integrations import _sb3_leases as leases
+from replayring.integrations._extents import count_rings
 from replayring.integrations._sb3_appender import Appender
-from replayring.integrations._sb3_rings import Rings, count_rings
+from replayring.integrations._sb3_rings import Rings
 from replayring.integrations._sb3_spaces import Spaces
 
 _CLOSE_SECONDS = 30.0

@@ -7,11 +7,12 @@ import numpy as np
 
 from replayring._client import Client
 from replayring._errors import DataLoss, FailedPrecondition, NotFound
+from replayring._gpu import to_host
 from replayring._table import Table
 from replayring._tree import flatten
 from replayring.integrations._sb3_index import Index
 from replayring.integrations._sb3_steps import Array, Returns, Steps, ending_before
-from replayring.integrations._spaces import Rows, to_host
+from replayring.integrations._spaces import Rows
 
 _REQUEST_BYTES = 16 << 20
 _REQUEST_ROWS = 1 << 16
@@ -148,7 +149,3 @@ class Rings:
 
     def _zeros(self, name: str, count: int) -> Array:
         return np.zeros((count, *self._fields[name].shape), self._fields[name].dtype)
-
-
-def count_rings(client: Client, table: Table) -> int:
-    return table.num_envs * (len(client.shards) or 1)

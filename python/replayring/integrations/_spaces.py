@@ -9,7 +9,6 @@ from gymnasium import Space, spaces
 from numpy.typing import NDArray
 
 from replayring._errors import InvalidArgument
-from replayring._gpu import GpuArray
 from replayring._table import Field
 from replayring.integrations._numbers import copy_numbers, to_numpy
 
@@ -89,9 +88,3 @@ def copy_per_env(name: str, value: Any, count: int, dtype: np.dtype[Any] | None 
     if array.size != count:
         raise InvalidArgument(f'"{name}": expected one value for each of {count} environments, got shape {array.shape}')
     return array.reshape(count)
-
-
-def to_host(array: Any) -> NDArray[Any]:
-    """One of a batch's arrays, copied only if it is on a GPU."""
-    host: NDArray[Any] = array.numpy() if isinstance(array, GpuArray) else array
-    return host

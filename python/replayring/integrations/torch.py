@@ -10,6 +10,7 @@ from replayring._arguments import as_bool, as_float, as_seed, as_text
 from replayring._batch import Batch, Transitions
 from replayring._client import Client
 from replayring._errors import InvalidArgument
+from replayring._source import PER_ROW
 from replayring.integrations._connecting import ServerArgument, as_connector
 from replayring.integrations._epoch_counter import EpochCounter
 from replayring.integrations._optional import needs
@@ -21,7 +22,6 @@ with needs(__name__, "torch"):
 __all__ = ["ReplayDataset", "Sample"]
 
 _OF_BOTH = ("env", "start", "probability")
-_OF_SLICES = ("is_first", "is_last", "is_terminal", "is_interrupted", "mask", "steps")
 
 
 class Sample(dict[str, Any]):
@@ -101,7 +101,7 @@ def _as_sample(batch: Batch | Transitions, beta: float) -> Sample:
     if isinstance(batch, Transitions):
         extras |= {"next": dict(batch.next), "discount": batch.discount}
     else:
-        extras |= {name: getattr(batch, name) for name in _OF_SLICES}
+        extras |= {name: getattr(batch, name) for name in PER_ROW}
     if taken := sorted(extras.keys() & set(batch)):
         raise InvalidArgument(f"the fields {taken} have the names of a batch's attributes; leave them out with fields=")
     sample = Sample({**batch, **extras})
