@@ -25,7 +25,9 @@ absl::StatusOr<BatchData> StreamImpl::Next(Timeout timeout) {
 
 absl::StatusOr<BatchData> StreamImpl::Draw(Transport& transport, uint64_t index, Wait& wait) const {
   Query query = query_;
-  std::get<DrawRequest>(query.slices).batch_index = index;
+  auto& draw = std::get<DrawRequest>(query.slices);
+  draw.batch_index = index;
+  draw.prefetch = prefetch_ > 0;
   return transport.Sample(query, {}, wait);
 }
 

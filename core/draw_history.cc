@@ -53,6 +53,7 @@ void DrawHistory::BeginWait(const Demand& demand) {
   const Clock::time_point now = Clock::now();
   Reader& reader = Find(demand, now);
   reader.demand.least = std::max({demand.least, reader.waiting > 0 ? reader.demand.least : 0, int64_t{1}});
+  reader.demand.prefetch = demand.prefetch;
   reader.unserved_since = reader.unserved_since.value_or(now);
   ++reader.waiting;
 }
@@ -78,7 +79,8 @@ bool DrawHistory::OnlyStarving(absl::FunctionRef<bool(const Demand&)> is_short) 
   // waits.
   const auto stopped = [&](const Reader& reader) {
     return std::ranges::any_of(starving, [&](const Reader* other) {
-      const bool own_wait = other->demand.client_id == reader.demand.client_id && other->waiting > 0;
+      const bool own_wait =
+          other->demand.client_id == reader.demand.client_id && other->waiting > 0 && !other->demand.prefetch;
       return (own_wait && other->unserved_since >= reader.served) ||
              (other->demand.SameStartsAs(reader.demand) && is_short(reader.demand));
     });

@@ -23,7 +23,8 @@ struct DrawRequest {
   uint64_t batch_index = 0;  // Which of the seed's batches: a stream counts up.
   std::string sampler = {};  // None for a uniform draw.
   std::optional<int64_t> min_batch_size = {};
-  bool unpaced = false;  // The limiter neither holds nor counts it: it is one part of a batch from several shards.
+  bool unpaced = false;   // The limiter neither holds nor counts it: it is one part of a batch from several shards.
+  bool prefetch = false;  // A stream is drawing ahead, so the learner is not blocked if this draw waits.
 
   int64_t least() const { return min_batch_size.value_or(batch_size); }
 };

@@ -41,8 +41,8 @@ absl::Status CheckStored(const Table& table, const EpisodeIndex& index, const Na
 
 Demand DemandOf(const Query& query, const ResolvedQuery& resolved) {
   const auto& draw = std::get<DrawRequest>(query.slices);
-  return {resolved.rule,       resolved.sampler, resolved.from_queue ? draw.least() : 1,
-          resolved.from_queue, query.client_id,  !draw.unpaced};
+  return {resolved.rule, resolved.sampler, resolved.from_queue ? draw.least() : 1, resolved.from_queue, query.client_id,
+          !draw.unpaced, draw.prefetch};
 }
 
 }  // namespace

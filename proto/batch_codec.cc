@@ -17,6 +17,7 @@ void EncodeDraw(const DrawRequest& draw, v1::Draw& message) {
   message.set_batch_index(draw.batch_index);
   message.set_sampler(draw.sampler);
   message.set_unpaced(draw.unpaced);
+  message.set_prefetch(draw.prefetch);
   if (draw.min_batch_size) message.set_min_batch_size(*draw.min_batch_size);
 }
 
@@ -27,6 +28,7 @@ absl::StatusOr<DrawRequest> DecodeDraw(const v1::Draw& message) {
     RR_ASSIGN_OR_RETURN(draw.boundary, DecodeEnum(message.boundary(), Boundary::kEpisode, Boundary::kPad));
   }
   draw.unpaced = message.unpaced();
+  draw.prefetch = message.prefetch();
   if (message.has_seed()) draw.seed = message.seed();
   if (message.has_min_batch_size()) draw.min_batch_size = message.min_batch_size();
   return draw;

@@ -179,7 +179,6 @@ def test_a_request_that_is_short_of_data_does_not_lift_the_limiter_for_a_learner
     learner = client if who == "the same client" else connect(server, transport)
     learner.sample("t", batch_size=1)
     with client.stream("t", batch_size=1, length=50):
-        learner.sample("t", batch_size=1)
         actor = in_background(lambda: [write(writer, range(10), finish=True) for _ in range(60)])
         while not actor.done():
             info = client.info("t")
