@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "bench/harness.h"
-#include "core/buffer_pool.h"
-#include "core/random.h"
-#include "core/schema.h"
-#include "core/sizes.h"
+#include "core/base/random.h"
+#include "core/base/sizes.h"
+#include "core/memory/buffer_pool.h"
+#include "core/request/schema.h"
 
 namespace replayring::bench {
 

@@ -7,9 +7,9 @@
 
 #include "bench/fill.h"
 #include "bench/harness.h"
-#include "core/kernels/executor.h"
-#include "core/schema.h"
-#include "core/text.h"
+#include "core/base/text.h"
+#include "core/device/executor.h"
+#include "core/request/schema.h"
 #include "replayring/server.h"
 #include "replayring/torch.h"
 

@@ -7,9 +7,9 @@
 #include <atomic>
 
 #include "bench/harness.h"
-#include "core/kernels/cpu/transposed.h"
-#include "core/kernels/cpu/vector_ops.h"
-#include "core/kernels/plan.h"
+#include "core/device/cpu/transposed.h"
+#include "core/device/cpu/vector_ops.h"
+#include "core/device/plan.h"
 #include "replayring/torch.h"
 
 namespace replayring::bench {

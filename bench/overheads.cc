@@ -8,7 +8,7 @@
 
 #include "bench/fill.h"
 #include "bench/harness.h"
-#include "core/schema.h"
+#include "core/request/schema.h"
 #include "replayring/server.h"
 
 namespace replayring::bench {

@@ -4,9 +4,9 @@
 #include <fmt/format.h>
 
 #include "bench/harness.h"
-#include "core/kernels/plan.h"
-#include "core/rings.h"
-#include "core/schema.h"
+#include "core/device/plan.h"
+#include "core/request/schema.h"
+#include "core/storage/rings.h"
 
 namespace replayring::bench {
 
@@ -25,7 +25,7 @@ void BenchScatter() {
   std::vector<at::Tensor> theirs;
   std::vector<at::Tensor> values;
   for (size_t i = 0; i < table.fields.size(); ++i) {
-    const Column& column = rings.field(i);
+    const ColumnView& column = rings.field(i);
     const int64_t width = column.row_bytes / int64_t{sizeof(float)};
     theirs.push_back(at::rand({table.num_envs * table.capacity, width}));
     ours.push_back(at::from_blob(column.base, {table.num_envs, table.capacity, width},

@@ -5,7 +5,7 @@
 #include <deque>
 
 #include "bench/harness.h"
-#include "core/samplers/uniform_selector.h"
+#include "core/selection/uniform/uniform_selector.h"
 
 namespace replayring::bench {
 namespace {

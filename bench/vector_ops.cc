@@ -1,5 +1,5 @@
 // Each hand-vectorized kernel against the plain loop that it replaces, on one thread.
-#include "core/kernels/cpu/vector_ops.h"
+#include "core/device/cpu/vector_ops.h"
 
 #include <fmt/format.h>
 
@@ -7,10 +7,10 @@
 #include <cstring>
 
 #include "bench/harness.h"
-#include "core/kernels/cpu/floats.h"
-#include "core/kernels/plan.h"
-#include "core/pages.h"
-#include "core/random.h"
+#include "core/base/random.h"
+#include "core/device/cpu/floats.h"
+#include "core/device/plan.h"
+#include "core/os/pages.h"
 
 namespace replayring::bench {
 namespace {
@@ -55,7 +55,7 @@ void CompareShortRuns(int64_t run_bytes) {
   std::generate_n(reinterpret_cast<uint64_t*>(ring.get()), kRingBytes / 8, [&] { return random.Next(); });
   const std::vector<int64_t> envs(kRuns);
   std::vector<int64_t> starts(kRuns);
-  const Column column{ring.get(), 0, run_bytes};
+  const ColumnView column{ring.get(), 0, run_bytes};
   const std::shared_ptr<Executor> executor = MakeTbbExecutor(1);
   const auto plain = [&](std::byte* out) {
     for (int64_t i = 0; i < kRuns; ++i) {

@@ -1,7 +1,7 @@
 // `replayring checkpoint`: has a server save, and waits for that.
 #include "cli/commands.h"
-#include "core/status.h"
-#include "core/text.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
 
 namespace replayring {
 

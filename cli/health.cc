@@ -1,9 +1,9 @@
 // `replayring health`: one question to gRPC's standard health service.
 #include "cli/commands.h"
-#include "client/remote/channel.h"
-#include "core/status.h"
+#include "client/grpc/channel.h"
+#include "core/base/status.h"
 #include "grpc/health/v1/health.pb.h"
-#include "proto/grpc_runtime.h"
+#include "wire/grpc_runtime.h"
 
 namespace replayring {
 

@@ -1,11 +1,11 @@
 // `replayring info`: the tables.
 #include "cli/commands.h"
 #include "cli/info_json.h"
-#include "core/samplers/settings.h"
-#include "core/schema.h"
-#include "core/sizes.h"
-#include "core/status.h"
-#include "core/text.h"
+#include "core/base/sizes.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "core/request/sampler_rules.h"
+#include "core/request/schema.h"
 #include "replayring/client.h"
 
 namespace replayring {

@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "core/choices.h"
+#include "core/request/choices.h"
 
 namespace replayring {
 namespace {

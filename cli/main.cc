@@ -4,9 +4,9 @@
 #include <exception>
 
 #include "cli/commands.h"
-#include "core/status.h"
-#include "proto/grpc_runtime.h"
-#include "server/numbers.h"
+#include "core/base/status.h"
+#include "server/config/numbers.h"
+#include "wire/grpc_runtime.h"
 
 namespace replayring {
 namespace {

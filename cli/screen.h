@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "core/file_descriptor.h"
-#include "core/mutex.h"
+#include "core/base/mutex.h"
+#include "core/os/file_descriptor.h"
 
 namespace replayring {
 

@@ -3,10 +3,10 @@
 #include <csignal>
 
 #include "cli/commands.h"
-#include "core/log.h"
-#include "core/status.h"
+#include "core/base/log.h"
+#include "core/base/status.h"
 #include "replayring/server.h"
-#include "server/numbers.h"
+#include "server/config/numbers.h"
 
 namespace replayring {
 namespace {

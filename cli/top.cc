@@ -4,10 +4,10 @@
 #include "cli/commands.h"
 #include "cli/screen.h"
 #include "cli/top_view.h"
-#include "client/remote/channel.h"
-#include "core/status.h"
-#include "core/text.h"
-#include "server/numbers.h"
+#include "client/grpc/channel.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "server/config/numbers.h"
 
 namespace replayring {
 namespace {

@@ -8,7 +8,7 @@
 #include <initializer_list>
 #include <map>
 
-#include "core/text.h"
+#include "core/base/text.h"
 
 namespace replayring {
 namespace {

@@ -3,7 +3,7 @@ add_library(replayring_client STATIC
   batch.cc
   client.cc
   connection.cc
-  local_transport.cc
+  local/local_transport.cc
   overlap.cc
   queries.cc
   step_buffer.cc
@@ -15,19 +15,15 @@ target_link_libraries(replayring_client PUBLIC replayring_core)
 
 if(REPLAYRING_GRPC)
   add_library(replayring_remote STATIC
-    remote/append_link.cc
-    remote/channel.cc
-    remote/connect.cc
-    remote/grpc_channel.cc
-    remote/grpc_transport.cc
-    remote/link_watch.cc
-    remote/mapped_slots.cc
-    remote/name_lookup.cc
-    remote/remote_sink.cc
-    remote/shm_link.cc
-    remote/shm_transport.cc
-    remote/tls_mismatch.cc
-    shards/crew.cc
+    connect.cc
+    grpc/append_link.cc
+    grpc/channel.cc
+    grpc/grpc_channel.cc
+    grpc/grpc_transport.cc
+    grpc/link_watch.cc
+    grpc/name_lookup.cc
+    grpc/remote_sink.cc
+    grpc/tls_mismatch.cc
     shards/discovery.cc
     shards/merged_batch.cc
     shards/queue_draw.cc
@@ -35,9 +31,13 @@ if(REPLAYRING_GRPC)
     shards/shard.cc
     shards/shard_set.cc
     shards/sharded_transport.cc
+    shards/task_threads.cc
     shards/weighing.cc
-    shards/writing.cc)
-  target_link_libraries(replayring_remote PUBLIC replayring_client PRIVATE replayring_proto)
+    shards/writing.cc
+    shm/mapped_slots.cc
+    shm/shm_link.cc
+    shm/shm_transport.cc)
+  target_link_libraries(replayring_remote PUBLIC replayring_client PRIVATE replayring_wire)
   add_library(replayring::client ALIAS replayring_remote)
 endif()
 

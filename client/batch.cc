@@ -6,12 +6,12 @@
 #include <limits>
 #include <mutex>
 
-#include "core/batch_data.h"
-#include "core/buffer_pool.h"
-#include "core/gpu/arrays.h"
-#include "core/kernels/cpu/vector_ops.h"
-#include "core/schema.h"
-#include "core/status.h"
+#include "core/base/status.h"
+#include "core/batch/batch_data.h"
+#include "core/device/cpu/vector_ops.h"
+#include "core/device/cuda/arrays.h"
+#include "core/memory/buffer_pool.h"
+#include "core/request/schema.h"
 
 namespace replayring {
 namespace {

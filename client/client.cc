@@ -6,13 +6,13 @@
 #include "client/queries.h"
 #include "client/stream_impl.h"
 #include "client/writer_impl.h"
+#include "core/base/random.h"
+#include "core/base/sizes.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
 #include "core/checkpoint/folder.h"
-#include "core/copy.h"
-#include "core/random.h"
-#include "core/schema.h"
-#include "core/sizes.h"
-#include "core/status.h"
-#include "core/text.h"
+#include "core/device/copy.h"
+#include "core/request/schema.h"
 
 namespace replayring {
 namespace {

@@ -1,8 +1,8 @@
 #include "client/connection.h"
 
-#include "core/log.h"
-#include "core/status.h"
-#include "core/text.h"
+#include "core/base/log.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
 
 namespace replayring {
 namespace {

@@ -10,10 +10,10 @@
 
 #include "absl/status/statusor.h"
 #include "client/transport.h"
-#include "core/fork.h"
-#include "core/mutex.h"
-#include "core/random.h"
-#include "core/wait.h"
+#include "core/base/mutex.h"
+#include "core/base/random.h"
+#include "core/base/wait.h"
+#include "core/os/fork.h"
 #include "replayring/client.h"
 
 namespace replayring {

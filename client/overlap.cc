@@ -5,7 +5,7 @@
 #include <numeric>
 #include <span>
 
-#include "core/sizes.h"
+#include "core/base/sizes.h"
 
 namespace replayring {
 namespace {

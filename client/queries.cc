@@ -1,9 +1,9 @@
 #include "client/queries.h"
 
 #include "client/overlap.h"
-#include "core/gpu/gpu.h"
-#include "core/status.h"
-#include "core/text.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "core/device/cuda/gpu.h"
 
 namespace replayring {
 

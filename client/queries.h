@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "absl/status/status.h"
-#include "core/query.h"
+#include "core/request/query.h"
 
 namespace replayring {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/samplers/settings.h"
-#include "core/schema.h"
-#include "core/status.h"
+#include "core/base/status.h"
+#include "core/request/sampler_rules.h"
+#include "core/request/schema.h"
 
 namespace replayring {
 

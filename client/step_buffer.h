@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "core/buffer_pool.h"
-#include "core/steps.h"
+#include "core/memory/buffer_pool.h"
+#include "core/request/steps.h"
 #include "replayring/table.h"
 
 namespace replayring {

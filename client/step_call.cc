@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/schema.h"
-#include "core/status.h"
+#include "core/base/status.h"
+#include "core/request/schema.h"
 
 namespace replayring {
 

@@ -4,14 +4,14 @@
 #include <cmath>
 #include <cstring>
 
-#include "core/copy.h"
-#include "core/gpu/arrays.h"
-#include "core/kernels/cpu/transposed.h"
-#include "core/samplers/settings.h"
-#include "core/schema.h"
-#include "core/sizes.h"
-#include "core/status.h"
-#include "core/text.h"
+#include "core/base/sizes.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "core/device/copy.h"
+#include "core/device/cpu/transposed.h"
+#include "core/device/cuda/arrays.h"
+#include "core/request/sampler_rules.h"
+#include "core/request/schema.h"
 
 namespace replayring {
 namespace {

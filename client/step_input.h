@@ -9,7 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "client/step_buffer.h"
-#include "core/steps.h"
+#include "core/request/steps.h"
 #include "replayring/table.h"
 #include "replayring/writer.h"
 

@@ -1,6 +1,6 @@
 #include "client/stream_impl.h"
-#include "core/status.h"
-#include "core/text.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
 
 namespace replayring {
 

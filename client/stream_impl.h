@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "client/connection.h"
-#include "core/mutex.h"
-#include "core/query.h"
+#include "core/base/mutex.h"
+#include "core/request/query.h"
 #include "replayring/stream.h"
 
 namespace replayring {

@@ -7,9 +7,9 @@
 #include <algorithm>
 #include <array>
 
-#include "core/copy.h"
-#include "core/status.h"
-#include "core/text.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "core/device/copy.h"
 
 namespace replayring {
 namespace {

@@ -9,11 +9,12 @@
 
 #include "absl/status/statusor.h"
 #include "client/step_input.h"
-#include "core/leases.h"
-#include "core/query.h"
-#include "core/update.h"
-#include "core/wait.h"
-#include "core/weight_store.h"
+#include "core/base/wait.h"
+#include "core/batch/batch_data.h"
+#include "core/request/query.h"
+#include "core/request/update.h"
+#include "core/request/weights.h"
+#include "core/table/leases.h"
 #include "replayring/table.h"
 
 namespace replayring {

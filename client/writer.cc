@@ -4,9 +4,9 @@
 
 #include "client/step_call.h"
 #include "client/writer_impl.h"
-#include "core/log.h"
-#include "core/schema.h"
-#include "core/status.h"
+#include "core/base/log.h"
+#include "core/base/status.h"
+#include "core/request/schema.h"
 
 namespace replayring {
 

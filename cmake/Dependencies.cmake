@@ -25,14 +25,15 @@ if(NOT XXHASH_INCLUDE_DIR)
   replayring_lacks(xxHash)
 endif()
 
+# Protobuf's own package file, where it has one, also names the Abseil libraries that it needs.
+set(REPLAYRING_PROTOBUF_MODE CONFIG)
+find_package(Protobuf CONFIG QUIET)
+if(NOT Protobuf_FOUND)
+  set(REPLAYRING_PROTOBUF_MODE MODULE)
+  replayring_find(Protobuf MODULE)
+endif()
+
 if(REPLAYRING_GRPC)
-  # Protobuf's own package file, where it has one, also names the Abseil libraries that it needs.
-  set(REPLAYRING_PROTOBUF_MODE CONFIG)
-  find_package(Protobuf CONFIG QUIET)
-  if(NOT Protobuf_FOUND)
-    set(REPLAYRING_PROTOBUF_MODE MODULE)
-    replayring_find(Protobuf MODULE)
-  endif()
   # Unused, but without it Debian's package file for gRPC stops CMake with an error that names no package.
   find_program(REPLAYRING_GRPC_PLUGIN grpc_cpp_plugin)
   if(NOT REPLAYRING_GRPC_PLUGIN)

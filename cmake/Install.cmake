@@ -10,8 +10,8 @@ install(FILES proto/replayring/v1/replay.proto DESTINATION ${CMAKE_INSTALL_INCLU
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/replayring)
 set_target_properties(replayring_remote PROPERTIES EXPORT_NAME client)
-install(TARGETS replayring replayring_client replayring_core replayring_proto replayring_remote replayring_server
-        EXPORT replayring-targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS replayring replayring_client replayring_core replayring_messages replayring_remote
+        replayring_server replayring_wire EXPORT replayring-targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(EXPORT replayring-targets NAMESPACE replayring:: DESTINATION ${package_folder})
 if(REPLAYRING_TORCH) # Apart, so that a program without libtorch never looks for it.
   set_target_properties(replayring_torch PROPERTIES EXPORT_NAME torch)

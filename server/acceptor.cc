@@ -5,10 +5,10 @@
 #include <poll.h>
 #include <unistd.h>
 
-#include "core/log.h"
-#include "core/status.h"
-#include "core/text.h"
-#include "core/wait.h"
+#include "core/base/log.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "core/base/wait.h"
 
 namespace replayring {
 

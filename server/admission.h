@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
-#include "core/status.h"
+#include "core/base/status.h"
 
 namespace replayring {
 

@@ -6,10 +6,10 @@
 
 #include <algorithm>
 
-#include "core/fork_set.h"
-#include "core/open_descriptors.h"
-#include "core/status.h"
-#include "core/text.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "core/os/fork_set.h"
+#include "core/os/open_descriptors.h"
 
 namespace replayring {
 namespace {

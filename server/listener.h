@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "core/file_descriptor.h"
-#include "proto/address.h"
+#include "core/os/file_descriptor.h"
+#include "wire/address.h"
 
 namespace replayring {
 

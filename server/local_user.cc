@@ -13,10 +13,10 @@
 #include <span>
 #include <sstream>
 
-#include "core/file_descriptor.h"
-#include "core/status.h"
-#include "core/text.h"
-#include "proto/address.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "core/os/file_descriptor.h"
+#include "wire/address.h"
 
 namespace replayring {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/status.h"
-#include "proto/grpc_runtime.h"
+#include "core/base/status.h"
+#include "wire/grpc_runtime.h"
 
 namespace replayring {
 

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "core/wait.h"
+#include "core/base/wait.h"
 
 namespace replayring {
 

@@ -2,18 +2,18 @@
 
 #include <set>
 
-#include "core/database.h"
-#include "core/fork.h"
-#include "core/log.h"
-#include "core/process_end.h"
-#include "core/schema.h"
-#include "core/sizes.h"
-#include "core/status.h"
-#include "core/text.h"
-#include "proto/grpc_runtime.h"
-#include "server/grpc_endpoint.h"
-#include "server/metrics_endpoint.h"
-#include "server/shm_endpoint.h"
+#include "core/base/log.h"
+#include "core/base/sizes.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "core/database/database.h"
+#include "core/os/fork.h"
+#include "core/os/process_end.h"
+#include "core/request/schema.h"
+#include "server/grpc/grpc_endpoint.h"
+#include "server/metrics/metrics_endpoint.h"
+#include "server/shm/shm_endpoint.h"
+#include "wire/grpc_runtime.h"
 
 namespace replayring {
 

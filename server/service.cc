@@ -3,12 +3,12 @@
 #include <array>
 #include <new>
 
-#include "core/sizes.h"
-#include "core/status.h"
-#include "core/text.h"
-#include "proto/array_codec.h"
-#include "server/gpu_download.h"
+#include "core/base/sizes.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "server/grpc/gpu_download.h"
 #include "server/request_wait.h"
+#include "wire/array_codec.h"
 
 namespace replayring {
 namespace {
@@ -203,10 +203,10 @@ absl::Status Update(Database& database, IncomingCall& call, v1::UpdateRequest& r
   RR_ASSIGN_OR_RETURN(const WholePayload payload,
                       ReadRemainder(call, std::move(first), request.payload_size(), allocate));
   RR_ASSIGN_OR_RETURN(const SliceUpdate update, DecodeUpdate(request, payload));
-  RR_RETURN_IF_ERROR(store->Apply(update, [&](int64_t bytes) { return AllocateScratch(database, bytes); }));
+  RR_RETURN_IF_ERROR(store->Apply(update, [&](int64_t bytes) { return AllocateScratch(database, bytes); }, wait));
   const v1::UpdateResponse response;
   RR_RETURN_IF_ERROR(call.Write(&response, {}));
-  store->Settle();
+  store->FinishUpdates();
   return absl::OkStatus();
 }
 
@@ -275,8 +275,8 @@ absl::Status Weigh(Database& database, IncomingCall& call, v1::WeighRequest& req
   RR_ASSIGN_OR_RETURN(Wait wait, WaitFor(request.query(), call, nullptr));
   RR_ASSIGN_OR_RETURN(const Query query, DecodeQuery(request.query()));
   RR_ASSIGN_OR_RETURN(const auto store, database.Find(query.table));
-  RR_ASSIGN_OR_RETURN(const Mass mass, store->Weigh(query, request.peek(), wait));
-  const v1::WeighResponse response = EncodeMass(mass);
+  RR_ASSIGN_OR_RETURN(const Availability mass, store->Weigh(query, request.peek(), wait));
+  const v1::WeighResponse response = EncodeAvailability(mass);
   return call.Write(&response, {});
 }
 

@@ -7,9 +7,9 @@
 #include <string_view>
 
 #include "absl/status/status.h"
-#include "core/database.h"
-#include "proto/message_stream.h"
+#include "core/database/database.h"
 #include "server/admission.h"
+#include "wire/message_stream.h"
 
 namespace replayring {
 

@@ -6,7 +6,7 @@
 #include <array>
 #include <cstring>
 
-#include "client/remote/name_lookup.h"
+#include "client/grpc/name_lookup.h"
 
 namespace replayring {
 namespace {

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "core/wait.h"
-#include "proto/address.h"
+#include "core/base/wait.h"
+#include "wire/address.h"
 
 namespace replayring {
 

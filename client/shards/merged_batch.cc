@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cstring>
 
-#include "core/status.h"
-#include "core/text.h"
-#include "proto/codec.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "wire/codec.h"
 
 namespace replayring {
 namespace {

@@ -4,13 +4,13 @@
 #include <span>
 #include <vector>
 
-#include "core/batch_data.h"
-#include "core/buffer_pool.h"
-#include "core/mutex.h"
-#include "core/query.h"
-#include "proto/message_stream.h"
+#include "core/base/mutex.h"
+#include "core/batch/batch_data.h"
+#include "core/memory/buffer_pool.h"
+#include "core/request/query.h"
 #include "replayring/batch.h"
 #include "replayring/v1/replay.pb.h"
+#include "wire/message_stream.h"
 
 namespace replayring {
 

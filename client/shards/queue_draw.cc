@@ -4,8 +4,8 @@
 #include <numeric>
 
 #include "client/shards/merged_batch.h"
-#include "core/status.h"
-#include "proto/codec.h"
+#include "core/base/status.h"
+#include "wire/codec.h"
 
 namespace replayring {
 namespace {

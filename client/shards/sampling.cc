@@ -4,9 +4,9 @@
 #include <numeric>
 
 #include "client/shards/merged_batch.h"
-#include "core/random.h"
-#include "core/status.h"
-#include "core/text.h"
+#include "core/base/random.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
 
 namespace replayring {
 namespace {

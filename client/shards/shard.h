@@ -6,8 +6,8 @@
 #include <string>
 #include <thread>
 
-#include "client/remote/grpc_transport.h"
-#include "core/mutex.h"
+#include "client/grpc/grpc_transport.h"
+#include "core/base/mutex.h"
 
 namespace replayring {
 

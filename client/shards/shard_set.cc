@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/status.h"
+#include "core/base/status.h"
 
 namespace replayring {
 
@@ -27,7 +27,7 @@ absl::StatusOr<std::vector<absl::Status>> ShardSet::Run(const Shards& shards, do
   CondVar done;
   size_t running = shards.size();
   for (size_t i = 0; i < shards.size(); ++i) {
-    crew_.Start([&, i] {
+    threads_.Start([&, i] {
       Shard& shard = *shards[i];
       const absl::Status status = shard.Call(seconds, cancelled, [&](Wait& own) { return task(shard, own); });
       if (!status.ok()) results[i] = Within(shard.label(), status);

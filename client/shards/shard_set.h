@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "client/shards/crew.h"
 #include "client/shards/shard.h"
+#include "client/shards/task_threads.h"
 
 namespace replayring {
 
@@ -37,7 +37,7 @@ class ShardSet {
  private:
   std::vector<std::unique_ptr<Shard>> shards_;
   Shards all_;
-  Crew crew_;
+  TaskThreads threads_;
 };
 
 }  // namespace replayring

@@ -7,8 +7,9 @@
 #include <set>
 
 #include "client/shards/sampling.h"
-#include "core/schema.h"
-#include "core/status.h"
+#include "core/base/status.h"
+#include "core/device/copy.h"
+#include "core/request/schema.h"
 
 namespace replayring {
 

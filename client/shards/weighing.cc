@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "core/random.h"
-#include "core/status.h"
-#include "core/text.h"
+#include "core/base/random.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
 
 namespace replayring {
 namespace {
@@ -18,7 +18,11 @@ double NextEvenFraction() {
 }  // namespace
 
 Weighing::Weighing(ShardSet& shards, const Query& query, Wait& wait)
-    : shards_(shards), query_(query), draw_(std::get<DrawRequest>(query_.slices)), wait_(wait), masses_(shards.size()) {
+    : shards_(shards),
+      query_(query),
+      draw_(std::get<DrawRequest>(query_.slices)),
+      wait_(wait),
+      answers_(shards.size()) {
   std::get<DrawRequest>(query_.slices).unpaced = true;
 }
 

@@ -26,10 +26,10 @@ class Weighing {
 
   // Those that answered the last time.
   const ShardSet::Shards& shards() const { return weighed_; }
-  Mass& of(const Shard* shard) { return masses_[shard->index()]; }
-  const Mass& of(const Shard* shard) const { return masses_[shard->index()]; }
+  Availability& of(const Shard* shard) { return answers_[shard->index()]; }
+  const Availability& of(const Shard* shard) const { return answers_[shard->index()]; }
   // For what all shards agree on.
-  const Mass& any() const { return of(weighed_.front()); }
+  const Availability& any() const { return of(weighed_.front()); }
 
   // The query for one shard's part of the batch.
   Query QueryFor(int64_t size) const;
@@ -48,7 +48,7 @@ class Weighing {
   const DrawRequest& draw_;
   Wait& wait_;
   ShardSet::Shards weighed_;
-  std::vector<Mass> masses_;  // By the shards' indexes.
+  std::vector<Availability> answers_;  // By the shards' indexes.
 };
 
 // Whether a shard that was weighed has since been lost, emptied or drawn dry, rather than refused the request.

@@ -4,10 +4,10 @@
 #include <random>
 
 #include "client/shards/sharded_transport.h"
-#include "core/copy.h"
-#include "core/schema.h"
-#include "core/status.h"
-#include "core/text.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "core/device/copy.h"
+#include "core/request/schema.h"
 
 namespace replayring {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/checkpoint/progress_log.h"
-#include "core/files.h"
+#include "core/os/files.h"
 
 namespace replayring {
 namespace {

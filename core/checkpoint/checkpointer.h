@@ -10,11 +10,11 @@
 #include <thread>
 
 #include "absl/status/statusor.h"
+#include "core/base/mutex.h"
+#include "core/base/wait.h"
 #include "core/checkpoint/file.h"
 #include "core/checkpoint/folder.h"
-#include "core/mutex.h"
-#include "core/stats.h"
-#include "core/wait.h"
+#include "core/request/stats.h"
 
 namespace replayring {
 

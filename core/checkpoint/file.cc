@@ -4,10 +4,10 @@
 #include <optional>
 #include <set>
 
+#include "core/base/status.h"
+#include "core/base/text.h"
 #include "core/checkpoint/table_loader.h"
 #include "core/checkpoint/table_saver.h"
-#include "core/status.h"
-#include "core/text.h"
 
 namespace replayring {
 namespace {

@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "core/file_descriptor.h"
-#include "core/table_store.h"
-#include "core/weight_store.h"
+#include "core/os/file_descriptor.h"
+#include "core/request/weights.h"
+#include "core/table/table_store.h"
 
 namespace replayring {
 

@@ -8,12 +8,12 @@
 #include <optional>
 
 #include "absl/cleanup/cleanup.h"
-#include "core/checkpoint/disk.h"
-#include "core/checkpoint/folder_lock.h"
+#include "core/base/log.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
 #include "core/checkpoint/records.h"
-#include "core/log.h"
-#include "core/status.h"
-#include "core/text.h"
+#include "core/os/disk.h"
+#include "core/os/folder_lock.h"
 
 namespace replayring {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "core/file_descriptor.h"
+#include "core/os/file_descriptor.h"
 
 namespace replayring {
 

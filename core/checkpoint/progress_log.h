@@ -5,10 +5,10 @@
 #include <string_view>
 #include <utility>
 
-#include "core/log.h"
-#include "core/mutex.h"
-#include "core/status.h"
-#include "core/text.h"
+#include "core/base/log.h"
+#include "core/base/mutex.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
 
 namespace replayring {
 

@@ -8,9 +8,9 @@
 
 #include <array>
 
-#include "core/checkpoint/disk.h"
-#include "core/status.h"
-#include "core/text.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "core/os/disk.h"
 
 namespace replayring {
 namespace {

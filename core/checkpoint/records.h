@@ -6,9 +6,9 @@
 #include <span>
 
 #include "absl/status/statusor.h"
-#include "core/buffer_pool.h"
 #include "core/checkpoint/bytes.h"
-#include "core/file_descriptor.h"
+#include "core/memory/buffer_pool.h"
+#include "core/os/file_descriptor.h"
 
 namespace replayring {
 

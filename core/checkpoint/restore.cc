@@ -6,7 +6,7 @@
 
 #include "absl/strings/str_join.h"
 #include "core/checkpoint/progress_log.h"
-#include "core/files.h"
+#include "core/os/files.h"
 
 namespace replayring {
 namespace {

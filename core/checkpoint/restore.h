@@ -7,9 +7,9 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "core/base/wait.h"
 #include "core/checkpoint/file.h"
 #include "core/checkpoint/folder.h"
-#include "core/wait.h"
 
 namespace replayring {
 

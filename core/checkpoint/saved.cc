@@ -1,8 +1,8 @@
 #include "core/checkpoint/saved.h"
 
-#include "core/schema.h"
-#include "core/sizes.h"
-#include "core/status.h"
+#include "core/base/sizes.h"
+#include "core/base/status.h"
+#include "core/request/schema.h"
 
 namespace replayring {
 namespace {

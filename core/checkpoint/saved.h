@@ -7,9 +7,9 @@
 
 #include "absl/status/statusor.h"
 #include "core/checkpoint/records.h"
-#include "core/leases.h"
-#include "core/limiter.h"
-#include "core/weight_store.h"
+#include "core/request/weights.h"
+#include "core/table/leases.h"
+#include "core/table/limiter.h"
 #include "replayring/table.h"
 
 namespace replayring {

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "core/samplers/settings.h"
-#include "core/schema.h"
-#include "core/status.h"
-#include "core/text.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "core/request/sampler_rules.h"
+#include "core/request/schema.h"
 
 namespace replayring {
 

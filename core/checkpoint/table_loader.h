@@ -7,7 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "core/checkpoint/saved.h"
-#include "core/table_store.h"
+#include "core/table/table_store.h"
 
 namespace replayring {
 

@@ -5,11 +5,11 @@
 #include <numeric>
 
 #include "absl/cleanup/cleanup.h"
-#include "core/gpu/gpu.h"
-#include "core/log.h"
-#include "core/schema.h"
-#include "core/status.h"
-#include "core/text.h"
+#include "core/base/log.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "core/device/cuda/gpu.h"
+#include "core/request/schema.h"
 
 namespace replayring {
 namespace {
@@ -156,7 +156,7 @@ absl::Status TableSaver::SaveChunk(std::span<const int64_t> envs, int64_t length
     const absl::Cleanup unpin = [&] { store_.Unpin(&pin); };
     GatherPlan plan{table_.capacity, length, chosen, starts, rows};
     for (size_t i = 0; i <= fields; ++i) {
-      const Column& column = i < fields ? rings.field(i) : rings.flags();
+      const ColumnView& column = i < fields ? rings.field(i) : rings.flags();
       plan.copies.push_back({column, columns[i].bytes(), length * column.row_bytes, column.row_bytes});
     }
     if (rings.gpu() != nullptr) {

@@ -4,9 +4,9 @@
 #include <unistd.h>
 
 #include "absl/strings/numbers.h"
-#include "core/checkpoint/disk.h"
-#include "core/log.h"
-#include "core/status.h"
+#include "core/base/log.h"
+#include "core/base/status.h"
+#include "core/os/disk.h"
 
 namespace replayring {
 namespace {

@@ -7,8 +7,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "core/file_descriptor.h"
-#include "core/weight_store.h"
+#include "core/os/file_descriptor.h"
 
 namespace replayring {
 
@@ -16,12 +15,16 @@ namespace replayring {
 // far beyond the newest checkpoint's, so a server that has crashed must count on from these.
 //
 // Each name has a line: 20 digits, a space and the name. The digits are overwritten in place.
-class VersionFile final : public VersionRecord {
+class VersionFile {
  public:
+  using Versions = std::map<std::string, int64_t, std::less<>>;
+
   static absl::StatusOr<std::unique_ptr<VersionFile>> Open(const std::filesystem::path& folder);
 
-  Versions Read() const override { return read_; }
-  void Reserve(std::string_view name, int64_t version) noexcept override;
+  // The last version that earlier runs gave to each name.
+  const Versions& Read() const { return read_; }
+  // Returns once a later run would find this version.
+  void Reserve(std::string_view name, int64_t version) noexcept;
 
  private:
   explicit VersionFile(std::filesystem::path path) : path_(std::move(path)) {}

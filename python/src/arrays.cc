@@ -4,9 +4,9 @@
 #include <memory>
 #include <optional>
 
-#include "core/copy.h"
-#include "core/status.h"
-#include "core/text.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "core/device/copy.h"
 #include "python/src/calls.h"
 #include "python/src/dlpack.h"
 #include "python/src/dtypes.h"

@@ -3,7 +3,7 @@
 #include <exception>
 #include <string>
 
-#include "core/process_end.h"
+#include "core/os/process_end.h"
 
 namespace replayring::python {
 namespace {

@@ -5,8 +5,8 @@
 #include <list>
 #include <memory>
 
-#include "core/copy.h"
-#include "core/gpu/arrays.h"
+#include "core/device/copy.h"
+#include "core/device/cuda/arrays.h"
 #include "python/src/bindings.h"
 #include "python/src/dtypes.h"
 

@@ -5,7 +5,7 @@
 
 #include <optional>
 
-#include "core/kernels/dtypes.h"
+#include "core/base/dtypes.h"
 
 namespace replayring::python {
 

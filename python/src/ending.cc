@@ -2,8 +2,8 @@
 #include <future>
 #include <thread>
 
-#include "core/ending_signals.h"
-#include "core/process_end.h"
+#include "core/os/ending_signals.h"
+#include "core/os/process_end.h"
 #include "python/src/bindings.h"
 
 namespace replayring::python {

@@ -1,8 +1,8 @@
 // replayring._core: the C++ API with positional arguments. The package around it adds names, defaults and docs.
-#include "proto/grpc_runtime.h"
 #include "python/src/bindings.h"
 #include "python/src/dlpack.h"
 #include "replayring/server.h"
+#include "wire/grpc_runtime.h"
 
 namespace replayring::python {
 namespace {

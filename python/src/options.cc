@@ -1,5 +1,5 @@
 // The settings of clients and servers. Their long calls stop on Ctrl-C.
-#include "core/choices.h"
+#include "core/request/choices.h"
 #include "python/src/bindings.h"
 #include "replayring/server.h"
 

@@ -1,5 +1,5 @@
 // Batches, streams, and the updates that refer to them.
-#include "core/choices.h"
+#include "core/request/choices.h"
 #include "python/src/bindings.h"
 
 namespace replayring::python {

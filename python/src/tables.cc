@@ -1,4 +1,4 @@
-#include "core/choices.h"
+#include "core/request/choices.h"
 #include "python/src/bindings.h"
 
 namespace replayring::python {

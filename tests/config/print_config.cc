@@ -6,9 +6,9 @@
 #include <nlohmann/json.hpp>
 #include <span>
 
-#include "core/choices.h"
-#include "core/status.h"
-#include "server/config.h"
+#include "core/base/status.h"
+#include "core/request/choices.h"
+#include "server/config/config.h"
 
 namespace replayring {
 namespace {

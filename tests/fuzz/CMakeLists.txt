@@ -1,5 +1,5 @@
 add_library(fuzz_targets STATIC checkpoint.cc fixture.cc input.cc requests.cc shm.cc wire.cc)
-target_link_libraries(fuzz_targets PUBLIC replayring_server replayring_proto)
+target_link_libraries(fuzz_targets PUBLIC replayring_server replayring_wire)
 
 if(REPLAYRING_SANITIZE MATCHES fuzzer)
   add_executable(fuzzer fuzzer.cc)

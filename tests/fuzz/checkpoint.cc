@@ -2,9 +2,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "core/base/status.h"
 #include "core/checkpoint/file.h"
 #include "core/checkpoint/records.h"
-#include "core/status.h"
 #include "tests/fuzz/fixture.h"
 #include "tests/fuzz/input.h"
 

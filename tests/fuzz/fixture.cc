@@ -4,11 +4,11 @@
 #include <numeric>
 
 #include "absl/strings/str_replace.h"
-#include "core/log.h"
-#include "core/schema.h"
-#include "core/sizes.h"
-#include "core/status.h"
-#include "core/step_flags.h"
+#include "core/base/log.h"
+#include "core/base/sizes.h"
+#include "core/base/status.h"
+#include "core/request/schema.h"
+#include "core/request/step_flags.h"
 
 namespace replayring::fuzz {
 namespace {

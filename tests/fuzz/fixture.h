@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/database.h"
+#include "core/database/database.h"
 
 namespace replayring::fuzz {
 

@@ -5,7 +5,7 @@
 #include <span>
 
 #include "absl/log/globals.h"
-#include "core/status.h"
+#include "core/base/status.h"
 #include "tests/fuzz/input.h"
 
 namespace {

@@ -2,9 +2,9 @@
 
 #include <google/protobuf/text_format.h>
 
-#include "core/status.h"
-#include "proto/codec.h"
+#include "core/base/status.h"
 #include "tests/fuzz/fixture.h"
+#include "wire/codec.h"
 
 namespace replayring::fuzz {
 namespace {

@@ -2,13 +2,13 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "core/shared_memory.h"
-#include "core/status.h"
-#include "proto/codec.h"
-#include "server/shm_session.h"
+#include "core/base/status.h"
+#include "core/os/shared_memory.h"
+#include "server/shm/shm_session.h"
 #include "tests/fuzz/fixture.h"
 #include "tests/fuzz/input.h"
 #include "tests/fuzz/requests.h"
+#include "wire/codec.h"
 
 namespace replayring::fuzz {
 namespace {

@@ -2,13 +2,13 @@
 #include <algorithm>
 #include <deque>
 
-#include "core/status.h"
-#include "proto/codec.h"
-#include "proto/grpc_frame.h"
+#include "core/base/status.h"
 #include "server/service.h"
 #include "tests/fuzz/fixture.h"
 #include "tests/fuzz/input.h"
 #include "tests/fuzz/requests.h"
+#include "wire/codec.h"
+#include "wire/grpc_frame.h"
 
 namespace replayring::fuzz {
 namespace {

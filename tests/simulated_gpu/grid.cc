@@ -1,8 +1,8 @@
 // The kernels' own bodies, a thread at a time.
-#include "core/kernels/cuda/append.h"
-#include "core/kernels/cuda/convert.h"
-#include "core/kernels/cuda/gather.h"
-#include "core/kernels/cuda/scatter.h"
+#include "core/device/cuda/kernels/append.h"
+#include "core/device/cuda/kernels/convert.h"
+#include "core/device/cuda/kernels/gather.h"
+#include "core/device/cuda/kernels/scatter.h"
 #include "tests/simulated_gpu/simulation.h"
 
 namespace replayring {

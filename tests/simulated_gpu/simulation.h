@@ -29,7 +29,7 @@ extern "C" [[gnu::weak]] void SimulateOldDriver(bool old);
 extern "C" CUresult cuCtxRecordEvent(CUcontext context, CUevent event);  // NOLINT
 #pragma GCC visibility pop
 
-#include "core/kernels/cuda/arguments.h"
+#include "core/device/cuda/kernels/arguments.h"
 
 struct CUctx_st {  // NOLINT(readability-identifier-naming): CUDA's.
   int gpu;

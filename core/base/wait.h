@@ -1,0 +1,80 @@
+// The deadline, cancellation and explanation that every blocking call shares.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "core/base/mutex.h"
+
+namespace replayring {
+
+// What stands in a call's way.
+struct Obstacle {
+  std::string reason;
+  bool server_lost = false;  // Makes a wait that runs out Unavailable rather than DeadlineExceeded.
+};
+
+// The patience of one call, used by one thread.
+class Wait {
+ public:
+  // How often a waiting thread looks up to run its hooks: too short for a person to notice after Ctrl-C.
+  static constexpr auto kTick = std::chrono::milliseconds(50);
+  // How long a call without a deadline rides out a lost server.
+  static constexpr auto kRideOut = std::chrono::seconds(30);
+  // When a call without a deadline logs what it is waiting for.
+  static constexpr auto kLogAfter = std::chrono::seconds(10);
+  // Over thirty years. As a timeout it gives a wait that neither gives up on a lost server nor logs, for a thread
+  // that works on behalf of callers with timeouts of their own.
+  static constexpr double kEndless = 1e9;
+
+  // Both run once a tick while the call waits, with no lock held.
+  struct Hooks {
+    std::function<absl::Status()> cancelled = {};  // An error ends the call.
+    std::function<void(const Obstacle&)> report = {};
+  };
+
+  // `seconds` is zero or more. Infinity means no deadline.
+  explicit Wait(double seconds) : Wait(seconds, Hooks{}) {}
+  Wait(double seconds, Hooks hooks);
+
+  // Sleeps until `changed` is notified, or for a tick. Call it in a loop that checks the condition: it may return
+  // early, and always lets go of `mutex` for a while. `obstacle` is called with the mutex held, and only rarely.
+  absl::Status Block(Mutex& mutex, CondVar& changed, absl::FunctionRef<Obstacle()> obstacle)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex);
+
+  // Call it with no lock held.
+  absl::Status CheckCancelled() const { return hooks_.cancelled ? hooks_.cancelled() : absl::OkStatus(); }
+  // Adds a further way for the call to be cancelled.
+  void CancelOn(std::function<absl::Status()> cancelled);
+
+  // Sleeps for a tick before another attempt.
+  absl::Status Pause(const Obstacle& obstacle);
+
+  // Runs the hooks, for a caller that sleeps by other means. Leaves the deadline to that caller.
+  absl::Status Tick(const Obstacle& obstacle);
+  // The error of a call that has run out of time.
+  absl::Status GiveUp(const Obstacle& obstacle);
+  // Whether it has given up.
+  bool over() const { return over_; }
+
+  Clock::time_point deadline() const { return deadline_; }
+  double remaining_seconds() const;
+
+ private:
+  double seconds_;
+  Hooks hooks_;
+  Clock::time_point began_;
+  Clock::time_point deadline_;
+  Clock::time_point next_tick_;
+  std::optional<Clock::time_point> lost_since_;
+  bool logged_ = false;
+  bool over_ = false;
+};
+
+// Refuses a negative or NaN timeout.
+absl::Status CheckTimeout(double seconds);
+
+}  // namespace replayring

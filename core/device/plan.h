@@ -1,0 +1,144 @@
+// The copies between rings and batches, described without reference to episodes, samplers or transports.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "core/device/executor.h"
+#include "replayring/array.h"
+
+namespace replayring {
+
+// One field of all rings, laid out as [env, capacity, row]. Step s lies at position s % capacity.
+struct ColumnView {
+  std::byte* base;
+  int64_t env_stride;
+  int64_t row_bytes;
+
+  std::byte* Row(int64_t env, int64_t position) const { return base + env * env_stride + position * row_bytes; }
+};
+
+struct GatherPlan {
+  // Row t of slice b goes to out + b * slice_stride + t * step_stride.
+  struct Copy {
+    ColumnView from;
+    std::byte* out;
+    int64_t slice_stride;
+    int64_t step_stride;
+  };
+  // A copy in which each row comes after the frames - 1 before it. Where its episode has fewer, the first row is
+  // repeated, or zeros stand in.
+  struct Stack {
+    Copy copy;
+    int64_t frames;
+    bool repeat;
+  };
+
+  int64_t capacity = 0;
+  int64_t length = 0;
+  std::span<const int64_t> envs = {};
+  std::span<const int64_t> starts = {};
+  std::span<const int32_t> valid_rows = {};  // Of each slice; the rest become zeros. Empty if all rows are valid.
+  std::vector<Copy> copies = {};
+  std::vector<Stack> stacks = {};
+  ColumnView flags = {};  // Needed for stacks and transitions.
+  // If given, each slice's summary is worked out here, unless it is known already. The last copy is then that of the
+  // flags, and is made only for slices that have none. Needs a length of kSummarizeFrom or more.
+  std::span<uint8_t> summaries = {};
+  // If given, they get copies of `envs` and `starts`.
+  int64_t* out_envs = nullptr;
+  int64_t* out_starts = nullptr;
+  bool time_major = false;  // A GPU goes by this and not by the strides: its outputs are contiguous.
+};
+
+// Two gathers of length 1. The second's starts are worked out on the way: n_step on, or at the episode's last row.
+struct TransitionPlan {
+  // A field whose discounted sum over each transition is wanted.
+  struct Reward {
+    ColumnView from;
+    DType dtype;
+    std::byte* out;  // float64 if the field is, and otherwise float32.
+  };
+
+  GatherPlan now;
+  GatherPlan next;
+  int64_t* next_starts = nullptr;  // The memory of next.starts.
+
+  int64_t n_step = 0;
+  double gamma = 0;
+  std::vector<Reward> rewards = {};
+  float* out_discounts = nullptr;
+  int32_t* out_rows = nullptr;
+  // If given, the CPU's kernel sets it on meeting an episode's final row with a reward, which no transition includes.
+  bool* out_met_final_reward = nullptr;
+};
+
+struct ScatterPlan {
+  struct Copy {
+    const std::byte* in;  // Contiguous rows.
+    ColumnView to;
+    DType dtype;
+  };
+  // Where runs overlap, they take effect in the order of `first_row`.
+  struct Run {
+    int64_t env;
+    int64_t step;
+    int64_t rows;
+    int64_t first_row;
+  };
+
+  int64_t capacity = 0;
+  int64_t length = 0;  // The rows of the longest run.
+  bool add = false;
+  std::vector<Run> runs = {};
+  std::vector<Copy> copies = {};
+
+  // Brings the runs that overlap together, in the order of their effect. Returns where each such cluster begins, and
+  // then the end.
+  std::vector<int64_t> SortIntoClusters();
+};
+
+struct AppendPlan {
+  struct Copy {
+    const std::byte* in;  // Contiguous rows.
+    ColumnView to;
+  };
+  // Rows that neither wrap around nor overlap another run.
+  struct Run {
+    int32_t env;
+    int32_t position;
+    int32_t first_row;
+    int32_t rows;
+  };
+
+  std::vector<Run> runs;
+  std::vector<Copy> copies;
+
+  // For up to `capacity` input rows that become the steps from `step` on: two runs, if they wrap around.
+  void AddRuns(int64_t env, int64_t step, int64_t first_row, int64_t rows, int64_t capacity) {
+    const auto add = [&](int64_t position, int64_t from_row, int64_t count) {
+      if (count == 0) return;
+      runs.push_back({static_cast<int32_t>(env), static_cast<int32_t>(position), static_cast<int32_t>(from_row),
+                      static_cast<int32_t>(count)});
+    };
+    const int64_t position = step % capacity;
+    const int64_t unwrapped = std::min(rows, capacity - position);
+    add(position, first_row, unwrapped);
+    add(0, first_row + unwrapped, rows - unwrapped);
+  }
+};
+
+// Works out next.starts, the rows and the discounts of transitions [begin, end), from the flags alone.
+void FindTransitionEnds(const TransitionPlan& plan, int64_t begin, int64_t end);
+
+// The CPU's kernels.
+void RunGather(const GatherPlan& plan, Executor& executor);
+void RunTransitions(const TransitionPlan& plan, Executor& executor);
+// Reorders the runs.
+void RunScatter(ScatterPlan& plan, Executor& executor);
+void RunAppend(const AppendPlan& plan, Executor& executor);
+
+}  // namespace replayring

@@ -1,0 +1,65 @@
+// Which rows start a slice or a transition, and when they come to.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "core/base/sizes.h"
+#include "replayring/samplers.h"
+
+namespace replayring {
+
+struct StartRule {
+  int64_t length = 1;
+  Boundary boundary = Boundary::kEpisode;
+  int64_t period = 1;
+  int64_t history = 0;       // Rows before a start that must be stored too, as far as its episode goes back.
+  bool transitions = false;  // A padded slice of n_step + 1 rows that doesn't start at a last row.
+
+  static StartRule ForTransitions(int64_t n_step) {
+    return {.length = n_step + 1, .boundary = Boundary::kPad, .transitions = true};
+  }
+  static StartRule Of(const Sampler& sampler);
+
+  bool operator==(const StartRule&) const = default;
+
+  // The most starts that one ring can have.
+  int64_t MostStarts(int64_t capacity) const;
+};
+
+// Follows one environment's rows, and passes each start to `emit` once, as it becomes eligible.
+class StartCursor {
+ public:
+  // Has a new cursor go on from `step`, in an episode that began at `episode_start`.
+  void StartAt(const StartRule& rule, int64_t step, int64_t episode_start) {
+    const int64_t origin = rule.boundary == Boundary::kCross ? 0 : episode_start;
+    next_ = origin + RoundUp(step - origin, rule.period);
+  }
+
+  // `flags` are those of the rows from `first_step` on: zero, but for an episode's last.
+  template <typename Emit>
+  void FollowRows(const StartRule& rule, int64_t first_step, std::span<const uint8_t> flags, Emit emit) {
+    for (int64_t row = 0; row < std::ssize(flags); ++row) {
+      if (flags[row] != 0) EndEpisode(rule, first_step + row + 1, emit);
+    }
+    EmitBelow(rule, first_step + std::ssize(flags) - rule.length + 1, emit);
+  }
+
+  template <typename Emit>
+  void EndEpisode(const StartRule& rule, int64_t end, Emit emit) {
+    if (rule.boundary == Boundary::kCross) return;
+    const int64_t least_rows = rule.boundary != Boundary::kPad ? rule.length : rule.transitions ? 2 : 1;
+    EmitBelow(rule, end - least_rows + 1, emit);
+    next_ = end;
+  }
+
+ private:
+  template <typename Emit>
+  void EmitBelow(const StartRule& rule, int64_t end, Emit emit) {
+    for (; next_ < end; next_ += rule.period) emit(next_);
+  }
+
+  int64_t next_ = 0;
+};
+
+}  // namespace replayring

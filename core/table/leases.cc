@@ -1,0 +1,164 @@
+#include "core/table/leases.h"
+
+#include <algorithm>
+
+#include "core/base/status.h"
+#include "core/base/text.h"
+
+namespace replayring {
+
+absl::StatusOr<Leases::Lease*> Leases::Acquire(const LeaseRequest& request) {
+  RR_CHECK(request.writer_id != 0);
+  if (Lease* lease = Renew(request.writer_id)) return lease;
+  std::vector<int64_t> envs = request.envs;
+  if (envs.empty()) {
+    RR_ASSIGN_OR_RETURN(envs, LowestFree(request));
+  } else {
+    RR_RETURN_IF_ERROR(CheckFree(envs));
+  }
+  for (const int64_t env : envs) {
+    owners_[env] = request.writer_id;
+    if (!expected_.empty()) expected_[env] = 0;
+    if (!ever_leased_[env]) --never_leased_;
+    ever_leased_[env] = true;
+  }
+  leased_ += std::ssize(envs);
+  expired_.erase(request.writer_id);
+  return &(leases_[request.writer_id] = {
+               .envs = std::move(envs), .expires = request.expires, .progress = Former(request.writer_id)});
+}
+
+absl::StatusOr<std::vector<int64_t>> Leases::LowestFree(const LeaseRequest& request) const {
+  const int64_t count = request.count;
+  if (count < 1 || count > std::ssize(owners_)) {
+    return InvalidArgument("a writer takes from 1 to {} environments, got {}", owners_.size(), count);
+  }
+  std::vector<int64_t> envs;
+  const auto take = [&](bool expected) {
+    for (int64_t env = 0; env < std::ssize(owners_) && std::ssize(envs) < count; ++env) {
+      if (owners_[env] == 0 && expected == (!expected_.empty() && expected_[env] != 0)) envs.push_back(env);
+    }
+    return std::ssize(envs) == count;
+  };
+  if (take(/*expected=*/false)) return envs;
+  if (!take(/*expected=*/true)) {
+    return FailedPrecondition("asked for {}, but other writers have leased all but {} of {}",
+                              Count(count, "environment"), envs.size(), owners_.size());
+  }
+  // An idle writer learns of the restart from its next heartbeat, within a quarter of a lease.
+  if (request.expires && ticks_ < kTicksToExpire / 2) {
+    return Unavailable("the server has just restarted, and its writers may yet come back for their environments");
+  }
+  std::ranges::sort(envs);
+  return envs;
+}
+
+std::vector<uint64_t> Leases::RemoteOwners() const {
+  std::vector<uint64_t> owners = expected_;
+  owners.resize(owners_.size());
+  for (const auto& [writer_id, lease] : leases_) {
+    for (const int64_t env : lease.envs) owners[env] = lease.expires ? writer_id : 0;
+  }
+  return owners;
+}
+
+absl::Status Leases::CheckFree(std::span<const int64_t> envs) const {
+  std::vector<bool> listed(owners_.size());
+  for (const int64_t env : envs) {
+    if (env < 0 || env >= std::ssize(owners_)) {
+      return InvalidArgument("environment ids run from 0 to {}, got {}", owners_.size() - 1, env);
+    }
+    if (listed[env]) return InvalidArgument("environment {} is listed twice", env);
+    listed[env] = true;
+  }
+  for (const int64_t env : envs) {
+    if (owners_[env] != 0) {
+      return FailedPrecondition("environment {} is leased to another writer, until that closes or its lease expires",
+                                env);
+    }
+  }
+  return absl::OkStatus();
+}
+
+Leases::Lease* Leases::Renew(uint64_t writer_id) {
+  const auto found = leases_.find(writer_id);
+  if (found == leases_.end()) return nullptr;
+  found->second.silent_ticks = 0;
+  return &found->second;
+}
+
+absl::StatusOr<Leases::Lease*> Leases::Revive(const LeaseRequest& request) {
+  const Expired before = expired_.at(request.writer_id);
+  RR_ASSIGN_OR_RETURN(Lease* const lease, Within("the writer's lease expired", Acquire(request)));
+  lease->sequence = before.sequence;
+  lease->revivals = before.revivals + 1;
+  return lease;
+}
+
+void Leases::Release(uint64_t writer_id, bool expired) {
+  if (!expired) expired_.erase(writer_id);
+  const auto released = leases_.extract(writer_id);
+  if (released.empty()) return;
+  for (const int64_t env : released.mapped().envs) owners_[env] = 0;
+  leased_ -= std::ssize(released.mapped().envs);
+  if (expired) expired_[writer_id] = {released.mapped().sequence, released.mapped().revivals};
+  if (released.mapped().expires) Remember(released.mapped().progress);
+}
+
+void Leases::CountAppend(Lease& lease, int64_t steps) {
+  constexpr int64_t kAppendsToFade = 256;  // For each writer.
+  ++lease.sequence;
+  lease.progress = {lease.progress.writer_id, 0, lease.progress.steps + steps};
+  ++lease.recent_appends;
+  if (++appends_since_fading_ < kAppendsToFade * size()) return;
+  appends_since_fading_ = 0;
+  for (auto& [writer_id, each] : leases_) each.recent_appends /= 2;
+}
+
+double Leases::BusyWriters() const {
+  int64_t sum = 0;
+  int64_t most = 1;
+  for (const auto& [writer_id, lease] : leases_) {
+    sum += lease.recent_appends;
+    most = std::max(most, lease.recent_appends);
+  }
+  return std::max(1.0, static_cast<double>(sum) / static_cast<double>(most));
+}
+
+std::vector<WriterProgress> Leases::Progress(uint64_t this_run) const {
+  std::vector<WriterProgress> all;
+  for (const uint64_t writer_id : former_order_) {
+    if (!Has(writer_id)) all.push_back(Former(writer_id));
+  }
+  for (const auto& [writer_id, lease] : leases_) {
+    if (lease.expires) all.push_back(lease.progress);
+  }
+  for (WriterProgress& progress : all) progress.run_id = progress.run_id != 0 ? progress.run_id : this_run;
+  return all;
+}
+
+void Leases::Remember(const WriterProgress& progress) {
+  if (former_.insert_or_assign(progress.writer_id, progress).second) former_order_.push_back(progress.writer_id);
+  // After a restart, every environment may have a writer on its way back.
+  if (std::ssize(former_order_) <= std::max(kRememberedWriters, std::ssize(owners_))) return;
+  former_.erase(former_order_.front());
+  expired_.erase(former_order_.front());
+  former_order_.pop_front();
+}
+
+WriterProgress Leases::Former(uint64_t writer_id) const {
+  const auto found = former_.find(writer_id);
+  return found != former_.end() ? found->second : WriterProgress{writer_id};
+}
+
+std::vector<uint64_t> Leases::Tick() {
+  if (!expected_.empty() && ++ticks_ > kTicksToExpire) expected_ = {};
+  std::vector<uint64_t> expired;
+  for (auto& [writer_id, lease] : leases_) {
+    if (lease.expires && lease.keep_alive.use_count() == 1 && ++lease.silent_ticks > kTicksToExpire)
+      expired.push_back(writer_id);
+  }
+  return expired;
+}
+
+}  // namespace replayring
