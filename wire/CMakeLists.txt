@@ -9,7 +9,6 @@ add_library(replayring_wire STATIC
   payload.cc
   shm_socket.cc
   stats_codec.cc
-  table_codec.cc
   tls.cc
   write_codec.cc)
 target_link_libraries(replayring_wire PUBLIC replayring_core gRPC::grpc++ OpenSSL::SSL)

@@ -1,50 +1,10 @@
 #include "wire/array_codec.h"
 
-#include <algorithm>
-
 #include "core/base/sizes.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 
 namespace replayring {
-namespace {
-
-static_assert(v1::D_TYPE_BOOL == static_cast<int>(DType::kBool) + 1 && v1::DType_MAX == kNumDTypes);
-
-// For v1::Field and v1::Array, which begin alike.
-template <typename Message>
-void EncodeField(const std::string& name, DType dtype, const Shape& shape, Message& message) {
-  message.set_name(name);
-  message.set_dtype(EncodeEnum<v1::DType>(dtype));
-  message.mutable_shape()->Add(shape.begin(), shape.end());
-}
-
-template <typename Message>
-absl::StatusOr<Field> DecodeField(const Message& message) {
-  if (message.dtype() == v1::D_TYPE_UNSPECIFIED || !v1::DType_IsValid(message.dtype())) {
-    return InvalidArgument("{} has no dtype, or an unknown one", Quote(message.name()));
-  }
-  Field field{
-      message.name(), static_cast<DType>(message.dtype() - 1), {message.shape().begin(), message.shape().end()}};
-  if (std::ranges::any_of(field.shape, [](int64_t dim) { return dim < 0; })) {
-    return InvalidArgument("{} has a negative size: {}", Quote(field.name), FormatType(field.dtype, field.shape));
-  }
-  return field;
-}
-
-}  // namespace
-
-void EncodeFields(const std::vector<Field>& fields, FieldMessages& messages) {
-  for (const Field& field : fields) EncodeField(field.name, field.dtype, field.shape, *messages.Add());
-}
-
-absl::StatusOr<std::vector<Field>> DecodeFields(const FieldMessages& messages) {
-  std::vector<Field> fields(messages.size());
-  for (int i = 0; i < messages.size(); ++i) {
-    RR_ASSIGN_OR_RETURN(fields[i], DecodeField(messages[i]));
-  }
-  return fields;
-}
 
 void DescribeArray(const std::string& name, const Array& array, v1::Array& message) {
   EncodeField(name, array.dtype(), array.shape(), message);

@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "core/batch/batch_data.h"
 #include "core/request/query.h"
+#include "core/request/settings.h"
 #include "core/request/stats.h"
 #include "core/request/steps.h"
 #include "core/request/update.h"
@@ -20,9 +21,6 @@
 namespace replayring {
 
 using ArrayMessages = google::protobuf::RepeatedPtrField<v1::Array>;
-
-void EncodeTable(const Table& table, v1::Table& message);
-absl::StatusOr<Table> DecodeTable(const v1::Table& message);
 
 // Encoding describes the arrays, which must be contiguous and own their memory, and adds their bytes to `payload`.
 // Decoded arrays share the memory of `payload`.

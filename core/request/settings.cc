@@ -1,8 +1,9 @@
-#include "wire/array_codec.h"
+#include "core/request/settings.h"
 
 namespace replayring {
 namespace {
 
+static_assert(v1::D_TYPE_BOOL == static_cast<int>(DType::kBool) + 1 && v1::DType_MAX == kNumDTypes);
 static_assert(v1::BOUNDARY_PAD == static_cast<int>(Boundary::kPad) + 1);
 static_assert(v1::ON_FULL_DROP == static_cast<int>(OnFull::kDrop) + 1);
 static_assert(v1::SAMPLE_UNIT_STEPS == static_cast<int>(SampleUnit::kSteps) + 1);
@@ -48,6 +49,18 @@ absl::StatusOr<Sampler> DecodeSampler(const v1::Sampler& message) {
 }
 
 }  // namespace
+
+void EncodeFields(const std::vector<Field>& fields, FieldMessages& messages) {
+  for (const Field& field : fields) EncodeField(field.name, field.dtype, field.shape, *messages.Add());
+}
+
+absl::StatusOr<std::vector<Field>> DecodeFields(const FieldMessages& messages) {
+  std::vector<Field> fields(messages.size());
+  for (int i = 0; i < messages.size(); ++i) {
+    RR_ASSIGN_OR_RETURN(fields[i], DecodeField(messages[i]));
+  }
+  return fields;
+}
 
 void EncodeTable(const Table& table, v1::Table& message) {
   message.set_name(table.name);
