@@ -6,7 +6,8 @@
 #include "bench/harness.h"
 #include "core/device/plan.h"
 #include "core/request/schema.h"
-#include "core/storage/rings.h"
+#include "core/storage/storage.h"
+#include "core/table/registry.h"
 
 namespace replayring::bench {
 
@@ -19,7 +20,9 @@ void BenchScatter() {
   at::set_num_threads(kThreads);
   const std::shared_ptr<Executor> executor = MakeTbbExecutor(kThreads);
 
-  const Rings rings = Require(Rings::Create(table));
+  Arena arena;
+  Storage rings(table, Registry::BuiltIn().columns, arena);
+  Require(rings.Open(arena, *executor));
   ScatterPlan plan{.capacity = table.capacity, .length = length, .add = true};
   std::vector<at::Tensor> ours;
   std::vector<at::Tensor> theirs;

@@ -24,7 +24,11 @@ struct EpisodeMix {
 class LiveIndex {
  public:
   LiveIndex(int64_t steps, const EpisodeMix& mix)
-      : mix_(mix), index_(Require(EpisodeIndex::Create(kEnvs, steps / kEnvs))), ends_(kEnvs) {
+      : mix_(mix),
+        index_(kEnvs, steps / kEnvs, arena_),
+        selector_({kEnvs, steps / kEnvs, steps / kEnvs}, index_, arena_),
+        ends_(kEnvs) {
+    Require(arena_.Map(ProcessPool()->allocator()));
     for (int64_t& end : ends_) end = 1 + static_cast<int64_t>(random_.Below(mix.longest));
     Append(steps / kEnvs * 3 / 2);
     Require(index_.steps() == steps, "the index is full");
@@ -33,15 +37,19 @@ class LiveIndex {
   void Append(int64_t rounds) {
     for (int64_t i = 0; i < rounds * kEnvs; ++i) {
       const int64_t env = i % kEnvs;
+      const RingExtent before = index_.rings()[env];
       index_.Advance(env, 1);
-      if (index_.rings()[env].head < ends_[env]) continue;
-      index_.EndEpisode(env, ends_[env]);
-      ends_[env] += mix_.shortest + static_cast<int64_t>(random_.Below(mix_.longest - mix_.shortest + 1));
+      if (before.head + 1 == ends_[env]) {
+        index_.EndEpisode(env, ends_[env]);
+        ends_[env] += mix_.shortest + static_cast<int64_t>(random_.Below(mix_.longest - mix_.shortest + 1));
+      }
+      selector_.Add({env, before, {}, nullptr});
     }
   }
 
   void Select(Boundary boundary) {
-    UniformSelector(index_, {kSliceLength, boundary}, kDraws).Draw(random_, {envs_, starts_});
+    Selection selection{envs_, starts_, {}};
+    selector_.Select({kSliceLength, boundary}, random_, selection);
   }
 
   bool SelectionIsStored() const {
@@ -55,7 +63,9 @@ class LiveIndex {
  private:
   EpisodeMix mix_;
   Random random_{1};
+  Arena arena_;
   EpisodeIndex index_;
+  UniformSelector selector_;
   std::vector<int64_t> ends_;  // Where each ring's open episode will end.
   std::vector<int64_t> envs_ = std::vector<int64_t>(kDraws);
   std::vector<int64_t> starts_ = std::vector<int64_t>(kDraws);
@@ -70,7 +80,7 @@ void BenchSelection() {
   fmt::print("  {:<20}{:<9}{:>7}{:>7}{:>7}{:>7}  slowest / fastest\n", "episodes", "boundary", "1e4", "1e5", "1e6",
              "1e7");
   for (const EpisodeMix& mix : {EpisodeMix{"1,000 steps", 1000, 1000}, EpisodeMix{"10 to 500 steps", 10, 500},
-                                EpisodeMix{"2 to 40 steps", 2, 40}}) {
+                                EpisodeMix{"2 to 40 steps", 2, 40}, EpisodeMix{"2 to 8 steps", 2, 8}}) {
     std::deque<LiveIndex> indexes;
     for (int64_t steps = 10'000; steps <= 10'000'000; steps *= 10) indexes.emplace_back(steps, mix);
     for (const auto& [name, mode] : {std::pair{"episode", Boundary::kEpisode}, std::pair{"cross", Boundary::kCross},

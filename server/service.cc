@@ -144,7 +144,11 @@ absl::Status OpenWriter(const Service& service, const v1::OpenWriterRequest& req
 absl::Status CloseWriter(const Service& service, const v1::CloseWriterRequest& request,
                          v1::CloseWriterResponse& response) {
   const auto store = service.database->Find(request.table());
-  if (store.ok()) EncodeRestored((*store)->CloseLease(request.writer_id()), *response.mutable_restored());
+  if (store.ok()) {
+    Wait wait(0);
+    RR_ASSIGN_OR_RETURN(const WriterProgress progress, (*store)->CloseLease(request.writer_id(), wait));
+    EncodeRestored(progress, *response.mutable_restored());
+  }
   response.set_run_id(service.database->run_id());
   return absl::IsNotFound(store.status()) ? absl::OkStatus() : store.status();
 }
@@ -230,6 +234,7 @@ absl::StatusOr<std::shared_ptr<GpuBlock>> Gather(Database& database, const v1::Q
     return AllocateBatchOn(gpu, bytes);
   };
   RR_ASSIGN_OR_RETURN(BatchData data, store->Sample(query, {}, allocate, wait, allocate_on_gpu));
+  if (data.delivery != nullptr) data.delivery->Confirm();
   data.Complete();
   EncodeBatch(data, batch, payload);
   return data.on_gpu;

@@ -32,8 +32,9 @@ class LocalSink final : public StepSink {
   absl::Status Flush(Wait& /*wait*/) override { return absl::OkStatus(); }
 
   absl::Status Close(Wait& /*wait*/) override {
-    if (const auto store = store_.lock()) store->CloseLease(writer_id_);
-    return absl::OkStatus();
+    const auto store = store_.lock();
+    Wait until_done(Wait::kEndless);  // This lease never expires, and closing it waits only for copies in progress.
+    return store != nullptr ? store->CloseLease(writer_id_, until_done).status() : absl::OkStatus();
   }
 
  private:
@@ -95,7 +96,10 @@ class LocalTransport final : public Transport {
   absl::StatusOr<BatchData> Sample(const Query& query, const Arrays& out, Wait& wait) override {
     RR_RETURN_IF_ERROR(rights_.Check(Action::kLearn));
     RR_ASSIGN_OR_RETURN(const auto store, database_->Find(query.table));
-    return store->Sample(query, out, [this](int64_t bytes) { return Allocate(bytes); }, wait);
+    RR_ASSIGN_OR_RETURN(BatchData batch,
+                        store->Sample(query, out, [this](int64_t bytes) { return Allocate(bytes); }, wait));
+    if (batch.delivery != nullptr) batch.delivery->Confirm();
+    return batch;
   }
 
   absl::Status Update(const SliceUpdate& update, Wait& wait) override {

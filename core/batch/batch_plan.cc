@@ -32,7 +32,7 @@ std::vector<int32_t> RowsInEpisode(const ColumnView& flags, int64_t capacity, in
 
 const Array* CallersArray(const BatchPlan::Source& source, const Arrays& out, const std::string& field) {
   const Array* array = out.Find(field);
-  return array != nullptr && !array->gpu() && source.rings.gpu() == nullptr && array->contiguous(/*first_axis=*/2)
+  return array != nullptr && !array->gpu() && source.storage.gpu() == nullptr && array->contiguous(/*first_axis=*/2)
              ? array
              : nullptr;
 }
@@ -70,6 +70,11 @@ std::vector<ArrayType> ListArrays(const BatchPlan::Source& source, int64_t batch
 
 absl::StatusOr<BatchPlan> BatchPlan::Create(const Source& source, int64_t batch_size, const Arrays& out,
                                             Allocator allocate, GpuAllocator allocate_on_gpu) {
+  for (const size_t index : source.resolved.rewards) {
+    if (source.storage.field(index).dense()) continue;
+    return InvalidArgument("{}: only a plain field can be a reward",
+                           Label(source.table, source.table.fields[index].name));
+  }
   BatchPlan plan;
   const absl::Status status = plan.Allocate(source, batch_size, out, allocate, allocate_on_gpu);
   if (!status.ok()) return Within(Label(source.table), status);
@@ -80,7 +85,7 @@ absl::StatusOr<BatchPlan> BatchPlan::Create(const Source& source, int64_t batch_
       .copies = gathers * std::ssize(source.resolved.fields) + std::ssize(source.resolved.rewards) + 1,
       .runs = gathers * batch_size,
       .stacked_rows = source.query.stack.empty() ? 0 : gathers * batch_size * plan.plan_.now.length};
-  RR_ASSIGN_OR_RETURN(plan.launch_, Within(source.table, source.kernels.Prepare(needs)));
+  RR_ASSIGN_OR_RETURN(plan.launch_, Within(source.table, source.storage.kernels().Prepare(needs)));
   return plan;
 }
 
@@ -99,7 +104,7 @@ absl::Status BatchPlan::Allocate(const Source& source, int64_t batch_size, const
                                  GpuAllocator allocate_on_gpu) {
   std::vector<ArrayType> types = ListArrays(source, batch_size, out);
   std::vector<Array> on_gpu;
-  if (Gpu* const gpu = source.rings.gpu()) {
+  if (Gpu* const gpu = source.storage.gpu()) {
     RR_ASSIGN_OR_RETURN(on_gpu, AllocateGpuArrays(std::span(types).subspan(kMetadataArrays), *gpu, allocate_on_gpu));
     batch_.on_gpu = GpuBlock::Of(on_gpu.front())->shared_from_this();
     types.resize(kMetadataArrays);
@@ -128,9 +133,9 @@ void BatchPlan::LayOut(const Source& source, const Arrays& out, std::vector<Arra
        {&batch.flags, &batch.envs, &batch.starts, &batch.probabilities, &batch.rows, &batch.discounts, &summaries_}) {
     *array = *next++;
   }
-  now = {.capacity = source.table.capacity,
+  now = {.capacity = source.storage.shape().rows,
          .length = rule.transitions ? 1 : rule.length,
-         .flags = source.rings.flags(),
+         .flags = source.storage.flags(),
          .time_major = resolved.time_major};
   plan_.next = now;
   now.summaries = std::span(summaries_.data<uint8_t>(), summaries_.size());
@@ -141,13 +146,13 @@ void BatchPlan::LayOut(const Source& source, const Arrays& out, std::vector<Arra
   for (const size_t index : resolved.rewards) {
     const Field& reward = source.table.fields[index];
     Array sums = *next++;
-    plan_.rewards.push_back({source.rings.field(index), reward.dtype, sums.bytes()});
+    plan_.rewards.push_back({source.storage.field(index), reward.dtype, sums.bytes()});
     returns.Add(reward.name, std::move(sums));
   }
 
   for (const ResolvedQuery::Selected& selected : resolved.fields) {
     const std::string& name = source.table.fields[selected.index].name;
-    const ColumnView& column = source.rings.field(selected.index);
+    const ColumnView& column = source.storage.field(selected.index);
     if (resolved.Sums(selected.index)) {
       batch.fields.Add(name, returns.at(name));
     } else {
@@ -162,7 +167,7 @@ void BatchPlan::LayOut(const Source& source, const Arrays& out, std::vector<Arra
     batch.next.Add(name, std::move(array));
   }
   if (!source.query.transitions) {
-    AddCopy(now, source.rings.flags(), {}, batch.flags);
+    AddCopy(now, source.storage.flags(), {}, batch.flags);
     return;
   }
   for (const auto& [name, sums] : returns) {

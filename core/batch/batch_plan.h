@@ -11,7 +11,7 @@
 #include "core/device/kernels.h"
 #include "core/memory/buffer_pool.h"
 #include "core/request/query.h"
-#include "core/storage/rings.h"
+#include "core/storage/storage.h"
 
 namespace replayring {
 
@@ -21,8 +21,7 @@ class BatchPlan {
  public:
   struct Source {
     const Table& table;
-    const Rings& rings;
-    Kernels& kernels;
+    const Storage& storage;
     const Query& query;
     const ResolvedQuery& resolved;
   };

@@ -47,6 +47,7 @@ void Checkpointer::Run(const Source& source) {
     mutex_.Lock();
     if (result.ok()) saved_at_ = Clock::now();
     if (!result.ok()) ++stats_.failed;
+    *patience_.gave_up = false;
     if (job != nullptr) job->result = std::move(result);
     changed_.NotifyAll();
   }
@@ -74,7 +75,9 @@ absl::StatusOr<std::string> Checkpointer::Save(const Contents& contents, const s
   };
   written_ = 0;
   Contents::Revision revision = contents.revision();  // What changes during the save counts as unsaved.
-  const auto write = [&](const FileDescriptor& file) { return WriteCheckpoint(contents, run_id_, file, progress); };
+  const auto write = [&](const FileDescriptor& file) {
+    return WriteCheckpoint(contents, run_id_, file, progress, patience_);
+  };
   RR_ASSIGN_OR_RETURN(const CheckpointFolder::Path path, Within("the checkpoint failed", folder_->Add(name, write)));
   newest_ = {path, std::move(revision)};
   log.Done("saved", path);
@@ -101,6 +104,9 @@ absl::StatusOr<std::string> Checkpointer::Request(const std::string& name, Wait&
   for (const auto& result = job->result;;) {
     if (result) return *result;
     if (stopping_) return ServerStopping();
+    // The thread that saves may be stuck in a write for ever.
+    if (*patience_.gave_up)
+      return Within(job->started ? "the checkpoint failed" : "an earlier checkpoint hangs", patience_.Error());
     RR_RETURN_IF_ERROR(wait.Block(mutex_, changed_, [&] {
       return Obstacle{fmt::format("{} is still being saved, with {} written",
                                   job->started ? "the checkpoint" : "an earlier checkpoint", FormatBytes(written_))};

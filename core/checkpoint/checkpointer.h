@@ -22,7 +22,8 @@ struct CheckpointOptions {
   std::optional<std::string> dir = {};
   double interval = 0;  // Seconds from the end of one save to the start of the next, or 0 for no timer.
   int64_t keep = 1;
-  std::optional<std::string> restore = {};  // The name or path of the checkpoint to start from.
+  std::optional<std::string> restore = {};                   // The name or path of the checkpoint to start from.
+  Clock::duration patience = UnsavedRows::Patience().limit;  // For a disk that takes nothing while writers wait.
 };
 
 // Saves a server on a thread of its own, one checkpoint at a time.
@@ -78,8 +79,9 @@ class Checkpointer {
   std::unique_ptr<CheckpointFolder> folder_;  // Null after SaveLast().
   const CheckpointOptions options_;
   const uint64_t run_id_;
-  std::optional<Saved> newest_;       // Used by the thread that saves.
-  std::atomic<int64_t> written_ = 0;  // Of the save in progress.
+  std::optional<Saved> newest_;                              // Used by the thread that saves.
+  std::atomic<int64_t> written_ = 0;                         // Of the save in progress.
+  const UnsavedRows::Patience patience_{options_.patience};  // Its flag is that of the save in progress.
   std::atomic<bool> stopping_ = false;
 
   Mutex mutex_;

@@ -34,8 +34,8 @@ using OnProgress = absl::FunctionRef<absl::Status(int64_t bytes)>;
 using TableMaker = absl::FunctionRef<absl::StatusOr<std::shared_ptr<TableStore>>(const Table&)>;
 
 // Returns once it is on the disk.
-absl::Status WriteCheckpoint(const Contents& contents, uint64_t run_id, const FileDescriptor& file,
-                             OnProgress progress);
+absl::Status WriteCheckpoint(const Contents& contents, uint64_t run_id, const FileDescriptor& file, OnProgress progress,
+                             const UnsavedRows::Patience& patience = {});
 
 // A saved table comes back as the one of its name in `configured`, if there is one. Only damage is DataLoss.
 absl::StatusOr<LoadedContents> ReadCheckpoint(const FileDescriptor& file, std::span<const Table> configured,

@@ -42,7 +42,8 @@ absl::Status CannotRead() { return FailedPrecondition("cannot read it: {}; the f
 }  // namespace
 
 absl::Status RecordWriter::Write(RecordKind kind, std::span<const Bytes> parts) {
-  if (const FileStart start; position_ == 0) RR_RETURN_IF_ERROR(Append(std::as_bytes(std::span(&start, 1))));
+  if (const FileStart start{.version = version_, .inverse = ~version_}; position_ == 0)
+    RR_RETURN_IF_ERROR(Append(std::as_bytes(std::span(&start, 1))));
   RecordHeader header{static_cast<uint64_t>(kind), 0, 0, 0};
   XXH3_state_t state;
   XXH3_64bits_reset(&state);
@@ -90,6 +91,10 @@ absl::Status RecordWriter::Finish() {
   return fsync(file_.get()) == 0 ? absl::OkStatus() : CannotWrite();
 }
 
+absl::Status FromLaterRelease(std::string_view what) {
+  return FailedPrecondition("it has {}, which this replayring doesn't know; upgrade replayring", what);
+}
+
 absl::StatusOr<bool> BeginsLikeCheckpoint(const std::filesystem::path& path) {
   std::error_code unused;
   if (!is_regular_file(path, unused)) return false;
@@ -99,13 +104,13 @@ absl::StatusOr<bool> BeginsLikeCheckpoint(const std::filesystem::path& path) {
   return magic == FileStart().magic;
 }
 
-RecordReader::RecordReader(const FileDescriptor& file) : file_(file) {
-  posix_fadvise(file_.get(), 0, 0, POSIX_FADV_SEQUENTIAL);
+RecordReader::RecordReader(const FileDescriptor& file) : file_(file.get()) {
+  posix_fadvise(file_, 0, 0, POSIX_FADV_SEQUENTIAL);
 }
 
 absl::Status RecordReader::Read(void* to, int64_t bytes) {
   for (auto* next = static_cast<std::byte*>(to); bytes > 0;) {
-    const ssize_t count = TEMP_FAILURE_RETRY(pread(file_.get(), next, bytes, position_));
+    const ssize_t count = TEMP_FAILURE_RETRY(pread(file_, next, bytes, position_));
     if (count < 0) return CannotRead();
     if (count == 0) return DataLoss("it is cut short");
     position_ += count;
@@ -116,7 +121,7 @@ absl::Status RecordReader::Read(void* to, int64_t bytes) {
 }
 
 absl::Status RecordReader::ReadStart() {
-  if (size_ = lseek(file_.get(), 0, SEEK_END); size_ < 0) return CannotRead();
+  if (size_ = lseek(file_, 0, SEEK_END); size_ < 0) return CannotRead();
   FileStart start;
   RR_RETURN_IF_ERROR(Read(&start, sizeof(start)));
   if (start.magic != FileStart().magic || start.inverse != ~start.version || start.version == 0) {
@@ -126,6 +131,7 @@ absl::Status RecordReader::ReadStart() {
     return FailedPrecondition("it has format version {}, and this replayring reads up to {}; upgrade replayring",
                               start.version, kCheckpointVersion);
   }
+  version_ = start.version;
   return absl::OkStatus();
 }
 
@@ -137,7 +143,7 @@ absl::StatusOr<Record> RecordReader::Next(BufferPool& pool) {
   if (header.sum != header.Sum(std::exchange(chain_, header.sum))) return damaged();
   if (header.size > static_cast<uint64_t>(size_ - position_)) return DataLoss("it is cut short");
   if (header.kind < 1 || header.kind > static_cast<uint64_t>(RecordKind::kEnd)) {
-    return DataLoss("a record is of the unknown kind {}", header.kind);
+    return FromLaterRelease(fmt::format("a record of kind {}", header.kind));
   }
   const auto size = static_cast<int64_t>(header.size);
   RR_ASSIGN_OR_RETURN(Buffer memory, pool.Acquire(size));
@@ -146,7 +152,7 @@ absl::StatusOr<Record> RecordReader::Next(BufferPool& pool) {
   const auto kind = static_cast<RecordKind>(header.kind);
   if (kind == RecordKind::kEnd && position_ != size_) return DataLoss("it goes on after its last record");
   const Bytes body(memory.get(), size);
-  return Record{kind, std::move(memory), body};
+  return Record{kind, std::move(memory), body, version_};
 }
 
 }  // namespace replayring

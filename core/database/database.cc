@@ -27,6 +27,7 @@ absl::StatusOr<std::shared_ptr<Database>> Database::Create(const DatabaseOptions
 Database::Database(const DatabaseOptions& options, const MemoryPlan& plan)
     : lease_timeout_(options.lease_timeout),
       executor_(options.executor),
+      registry_(options.registry),
       memory_plan_(plan),
       budget_(std::make_shared<MemoryBudget>(options.memory_limit.value_or(plan.default_limit), plan.budget,
                                              options.transit_limit)),
@@ -56,7 +57,7 @@ absl::Status Database::CreateTable(const Table& table) {
     if (std::ssize(tables_) >= kMaxTables) {
       return ResourceExhausted("{}: a server has at most {} tables", Label(table), kMaxTables);
     }
-    RR_ASSIGN_OR_RETURN(std::shared_ptr<TableStore> store, TableStore::Create(table, *budget_, executor_));
+    RR_ASSIGN_OR_RETURN(std::shared_ptr<TableStore> store, TableStore::Create(table, *budget_, executor_, registry_));
     tables_.emplace(table.name, std::move(store));
   }
   LogInfo(fmt::format("created {}: {} of {}, {} a step", Label(table), Count(table.num_envs, "ring"),
@@ -123,7 +124,7 @@ absl::Status Database::Fill(std::span<const Table> configured, const CheckpointO
   std::optional<std::string> unconfigured;
   const auto make = [&](const Table& table) {
     if (std::ranges::count(configured, table.name, &Table::name) == 0) unconfigured = Label(table);
-    return TableStore::Create(table, *budget_, executor_);
+    return TableStore::Create(table, *budget_, executor_, registry_);
   };
   const auto fill = [&]() -> absl::Status {
     CheckpointFolder* const folder = checkpointer_ != nullptr ? &checkpointer_->folder() : nullptr;
@@ -144,7 +145,6 @@ absl::Status Database::Fill(std::span<const Table> configured, const CheckpointO
 absl::Status Database::Adopt(const Contents& contents) {
   for (const NamedWeights& weights : contents.weights) RR_RETURN_IF_ERROR(weights_.Restore(weights));
   for (const std::shared_ptr<TableStore>& store : contents.tables) {
-    store->StartStats();
     const MutexLock lock(mutex_);
     tables_.emplace(store->table().name, store);
   }

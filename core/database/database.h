@@ -30,6 +30,7 @@ struct DatabaseOptions {
   double lease_timeout = 30;
   std::optional<int64_t> transit_limit = {};
   Keyring keyring = {};
+  Registry registry = Registry::BuiltIn();
 };
 
 // Thread-safe.
@@ -87,6 +88,7 @@ class Database {
   const ForkGuard fork_guard_;
   const double lease_timeout_;
   const std::shared_ptr<Executor> executor_;
+  const Registry registry_;
   const MemoryPlan memory_plan_;
   const std::shared_ptr<MemoryBudget> budget_;
   const std::shared_ptr<BufferPool> pool_ = BufferPool::Create(memory_plan_.idle_buffers);

@@ -9,7 +9,7 @@
 
 namespace replayring {
 
-// Runs the independent tasks of a kernel. Thread-safe. A task must never block.
+// Runs the independent tasks of a kernel. Thread-safe. A task never blocks or throws, and running them cannot fail.
 class Executor {
  public:
   virtual ~Executor() = default;

@@ -12,7 +12,8 @@
 namespace replayring {
 
 // One run of one plan. Making it can fail for want of memory, and can block, so that is done before the table's lock
-// is taken. Running it fails only if the device does.
+// is taken. Running it returns an error only if the device fails. If it throws std::bad_alloc, the rings
+// are unchanged.
 //
 // On a GPU, the work has only been queued when a method returns. Launches take effect in the order of those calls.
 class Launch {

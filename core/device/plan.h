@@ -4,21 +4,40 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <span>
 #include <vector>
 
+#include "core/base/divider.h"
 #include "core/device/executor.h"
 #include "replayring/array.h"
 
 namespace replayring {
 
-// One field of all rings, laid out as [env, capacity, row]. Step s lies at position s % capacity.
+// Gives the kernels the rows of a column that doesn't keep them as plain bytes. Thread-safe.
+class RowReader {
+ public:
+  virtual ~RowReader() = default;
+  // Writes `rows` consecutive rows to `out`. They don't wrap around the end of the ring, and there may be none.
+  virtual void ReadRows(int64_t env, int64_t position, int64_t rows, std::byte* out) const noexcept = 0;
+};
+
+// One field of all rings, as the kernels see it. Step s lies at position s % capacity, where a plan's `capacity` counts
+// a ring's spare rows too. A dense column is laid out as [env, capacity, row], and any other has a `reader` instead.
 struct ColumnView {
   std::byte* base;
   int64_t env_stride;
   int64_t row_bytes;
+  const RowReader* reader = nullptr;
 
+  bool dense() const { return reader == nullptr; }
+  // Only for a dense column.
   std::byte* Row(int64_t env, int64_t position) const { return base + env * env_stride + position * row_bytes; }
+
+  void ReadRows(int64_t env, int64_t position, int64_t rows, std::byte* out) const {
+    if (!dense()) return reader->ReadRows(env, position, rows, out);
+    std::memcpy(out, Row(env, position), rows * row_bytes);
+  }
 };
 
 struct GatherPlan {
@@ -118,14 +137,14 @@ struct AppendPlan {
   std::vector<Copy> copies;
 
   // For up to `capacity` input rows that become the steps from `step` on: two runs, if they wrap around.
-  void AddRuns(int64_t env, int64_t step, int64_t first_row, int64_t rows, int64_t capacity) {
+  void AddRuns(int64_t env, int64_t step, int64_t first_row, int64_t rows, const Divider& capacity) {
     const auto add = [&](int64_t position, int64_t from_row, int64_t count) {
       if (count == 0) return;
       runs.push_back({static_cast<int32_t>(env), static_cast<int32_t>(position), static_cast<int32_t>(from_row),
                       static_cast<int32_t>(count)});
     };
-    const int64_t position = step % capacity;
-    const int64_t unwrapped = std::min(rows, capacity - position);
+    const int64_t position = capacity.Divide(step).remainder;
+    const int64_t unwrapped = std::min(rows, capacity.divisor() - position);
     add(position, first_row, unwrapped);
     add(0, first_row + unwrapped, rows - unwrapped);
   }

@@ -1,101 +1,69 @@
 #include "core/index/episode_index.h"
 
-#include <limits>
-
-#include "core/base/status.h"
+#include <utility>
 
 namespace replayring {
-namespace {
 
-constexpr int64_t kNoEntry = std::numeric_limits<int64_t>::max();
-
-}  // namespace
-
-absl::StatusOr<EpisodeIndex> EpisodeIndex::Create(int64_t num_envs, int64_t capacity) {
-  RR_ASSIGN_OR_RETURN(LengthBuckets whole, LengthBuckets::Create(capacity));
-  return EpisodeIndex(num_envs, capacity, std::move(whole));
-}
-
-EpisodeIndex::EpisodeIndex(int64_t num_envs, int64_t capacity, LengthBuckets whole)
-    : capacity_(capacity),
-      rings_(num_envs),
-      entries_(num_envs),
-      first_entry_start_(num_envs, kNoEntry),
-      remnant_start_(num_envs),
-      whole_(std::move(whole)) {}
-
-int64_t EpisodeIndex::WorstCaseBytes(int64_t num_envs, int64_t capacity) {
-  constexpr int64_t kEmptyRingBytes = 768;            // Mostly the deque's first block.
-  constexpr int64_t kEntryBytes = sizeof(Entry) + 1;  // With its share of the deque's bookkeeping.
-  return num_envs * (kEmptyRingBytes + capacity / 2 * kEntryBytes) + LengthBuckets::WorstCaseBytes(num_envs, capacity);
+EpisodeIndex::EpisodeIndex(int64_t num_envs, int64_t capacity, Arena& arena)
+    : capacity_(capacity), ends_(num_envs, capacity, arena, Arena::Region::kHugePages), whole_(capacity, arena) {
+  arena.Reserve(rings_, num_envs);
+  arena.Reserve(remnant_starts_, num_envs);
 }
 
 void EpisodeIndex::Advance(int64_t env, int64_t count) {
   RingExtent& ring = rings_[env];
   const int64_t new_oldest = std::max(ring.oldest, ring.head + count - capacity_);
-  if (first_entry_start_[env] < new_oldest) DropOverwritten(env, new_oldest);
+  if (new_oldest >= ring.remnant_end && ring.oldest < std::min(new_oldest, ring.open_start)) {
+    DropEpisodesBelow(env, new_oldest);
+  }
   steps_ += count - (new_oldest - ring.oldest);
   ring.oldest = new_oldest;
   ring.head += count;
+  fullest_ = std::max(fullest_, ring.head - ring.oldest);
+  used_envs_ = std::max(used_envs_, env + 1);
 }
 
-// Runs before the ring's `oldest` moves, so that every entry can still be widened.
-void EpisodeIndex::DropOverwritten(int64_t env, int64_t new_oldest) {
+// Each whole episode that loses its first row becomes the remnant, and a remnant that loses its last row is gone.
+void EpisodeIndex::DropEpisodesBelow(int64_t env, int64_t new_oldest) {
   RingExtent& ring = rings_[env];
-  std::deque<Entry>& entries = entries_[env];
-  while (first_entry_start_[env] < new_oldest) {
-    const Entry gone = entries.front();
-    remnant_start_[env] = first_entry_start_[env];
-    ring.remnant_end = first_entry_start_[env] + gone.length;
-    entries.pop_front();
-    first_entry_start_[env] = entries.empty() ? kNoEntry : ring.Widen(entries.front().start);
-
-    if (const auto moved = whole_.Remove(gone.length, gone.slot)) {
-      const RingExtent& other = rings_[moved->env];
-      std::ranges::lower_bound(entries_[moved->env], other.Widen(moved->start), {}, [&](const Entry& entry) {
-        return other.Widen(entry.start);
-      })->slot = gone.slot;
-    }
+  if (ring.remnant_end > ring.oldest) ends_.Flip(env, ring.remnant_end - 1);
+  for (int64_t start = std::max(ring.remnant_end, ring.oldest); start < std::min(new_oldest, ring.open_start);) {
+    remnant_starts_[env] = start;
+    ring.remnant_end = ends_.FindSet(env, start, ring.open_start) + 1;
+    whole_.Add(ring.remnant_end - start, -1);
+    if (ring.remnant_end <= new_oldest) ends_.Flip(env, ring.remnant_end - 1);
+    start = ring.remnant_end;
   }
 }
 
 void EpisodeIndex::EndEpisode(int64_t env, int64_t end) {
   RingExtent& ring = rings_[env];
   const int64_t start = std::exchange(ring.open_start, end);
-  if (start < ring.oldest) {
-    remnant_start_[env] = start;
-    ring.remnant_end = end;
-  } else if (const int64_t length = end - start; length > 1) {
-    const auto low_bits = static_cast<uint32_t>(start);
-    const int64_t slot = whole_.Add(length, {static_cast<uint32_t>(env), low_bits});
-    entries_[env].push_back({low_bits, static_cast<uint32_t>(length), slot});
-    first_entry_start_[env] = std::min(first_entry_start_[env], start);
-  }
+  if (end > ring.oldest) ends_.Flip(env, end - 1);
+  if (start >= ring.oldest) return whole_.Add(end - start, 1);
+  remnant_starts_[env] = start;
+  ring.remnant_end = end;
 }
 
 void EpisodeIndex::Clear() {
-  for (RingExtent& ring : rings_) ring.oldest = ring.head;
-  for (auto& entries : entries_) entries.clear();
-  std::ranges::fill(first_entry_start_, kNoEntry);
+  for (int64_t env = 0; env < used_envs_; ++env) {
+    RingExtent& ring = rings_[env];
+    ends_.ForEachWord(env, ring.oldest, ring.head, [](uint64_t& word, uint64_t /*mask*/) { word = 0; });
+    ring.oldest = ring.head;
+  }
   whole_.Clear();
-  steps_ = 0;
+  steps_ = fullest_ = used_envs_ = 0;
 }
 
-int64_t EpisodeIndex::EpisodeStart(int64_t env, int64_t step) const {
+int64_t EpisodeIndex::OldestEpisodeStart(int64_t env) const {
   const RingExtent& ring = rings_[env];
-  if (step >= ring.open_start) return ring.open_start;
-  if (step < ring.remnant_end) return remnant_start_[env];
-  const auto start_of = [&](const Entry& entry) { return ring.Widen(entry.start); };
-  const auto after = std::ranges::upper_bound(entries_[env], step, {}, start_of);
-  if (after == entries_[env].begin()) return step;  // An episode of one row has no entry.
-  const Entry& entry = *std::prev(after);
-  return step < start_of(entry) + entry.length ? start_of(entry) : step;
+  return ring.remnant_end > ring.oldest ? remnant_starts_[env] : std::min(ring.open_start, ring.oldest);
 }
 
 int64_t EpisodeIndex::LongestEpisode() const {
-  int64_t longest = whole_.buckets().empty() ? std::min<int64_t>(steps_, 1) : whole_.buckets().begin()->first;
-  for (const RingExtent& ring : rings_) {
-    longest = std::max({longest, ring.remnant_end - ring.oldest, ring.head - ring.stored_open_start()});
+  int64_t longest = whole_.Longest();
+  for (const RingExtent& ring : rings_.first(used_envs_)) {
+    longest = std::max({longest, ring.remnant_end - ring.oldest, ring.head - std::max(ring.open_start, ring.oldest)});
   }
   return longest;
 }

@@ -3,38 +3,32 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <deque>
 #include <span>
-#include <vector>
 
-#include "absl/status/statusor.h"
-#include "core/index/length_buckets.h"
+#include "core/index/length_counts.h"
+#include "core/index/ring_bits.h"
 
 namespace replayring {
 
-// The step numbers of one ring. In order, its stored steps are: the rest of an episode whose beginning is gone,
+// The step numbers of one ring. In order, its stored steps are: the remnant of an episode whose beginning is gone,
 // whole episodes, and the open episode. Any of the three may be missing.
 struct RingExtent {
   int64_t oldest = 0;  // Steps [oldest, head) are stored.
   int64_t head = 0;
-  int64_t remnant_end = 0;  // Steps [oldest, remnant_end) end an episode whose beginning is gone.
-  int64_t open_start = 0;   // The open episode's first step, stored or not. Equal to `head` between episodes.
+  int64_t remnant_end = 0;  // Steps [oldest, remnant_end) are the remnant.
+  int64_t open_start = 0;   // The open episode's first step, stored or not. It equals `head` between episodes.
 
-  int64_t stored_open_start() const { return std::max(open_start, oldest); }
+  bool has_open_episode() const { return open_start < head; }
   // The first step whose episode has lost none of the `history` rows before it. It never goes back.
   int64_t FirstWithHistory(int64_t history) const {
     return std::min(oldest + history, open_start < oldest ? head : std::max(remnant_end, oldest));
   }
-  // The stored step whose number has these low bits.
-  int64_t Widen(uint32_t low_bits) const { return oldest + (low_bits - static_cast<uint32_t>(oldest)); }
 };
 
-// Not thread-safe.
+// None of its methods allocates. Not thread-safe.
 class EpisodeIndex {
  public:
-  static absl::StatusOr<EpisodeIndex> Create(int64_t num_envs, int64_t capacity);
-  // The most memory that it can take, which it does when every episode has two rows.
-  static int64_t WorstCaseBytes(int64_t num_envs, int64_t capacity);
+  EpisodeIndex(int64_t num_envs, int64_t capacity, Arena& arena);
 
   // Adds `count` steps to the open episode, and forgets those that they overwrite.
   void Advance(int64_t env, int64_t count);
@@ -46,32 +40,30 @@ class EpisodeIndex {
   void Clear();
 
   std::span<const RingExtent> rings() const { return rings_; }
-  // Episodes of one row are left out: only a slice of one row fits them, and that fits anywhere.
-  const LengthBuckets& whole_episodes() const { return whole_; }
+  // A stored step's bit is set if it is its episode's last.
+  const RingBits& ends() const { return ends_; }
+  const LengthCounts& whole_episodes() const { return whole_; }
   int64_t steps() const { return steps_; }
-  // The first step of a stored step's episode, whether that is still stored or not.
-  int64_t EpisodeStart(int64_t env, int64_t step) const;
-  // The most stored rows that one episode has.
+  // The most steps that one ring holds.
+  int64_t fullest() const { return fullest_; }
+  // The rings from this one on are empty.
+  int64_t used_envs() const { return used_envs_; }
+  // Where the episode of a ring's oldest step began, whether that step is still stored or not.
+  int64_t OldestEpisodeStart(int64_t env) const;
+  // The most stored rows that one episode has. It looks at every ring.
   int64_t LongestEpisode() const;
 
  private:
-  struct Entry {
-    uint32_t start;  // The low bits, as in LengthBuckets.
-    uint32_t length;
-    int64_t slot;
-  };
+  void DropEpisodesBelow(int64_t env, int64_t new_oldest);
 
-  EpisodeIndex(int64_t num_envs, int64_t capacity, LengthBuckets whole);
-  void DropOverwritten(int64_t env, int64_t new_oldest);
-
-  int64_t capacity_;
+  const int64_t capacity_;
+  std::span<RingExtent> rings_;
+  std::span<int64_t> remnant_starts_;
+  RingBits ends_;
+  LengthCounts whole_;
   int64_t steps_ = 0;
-  std::vector<RingExtent> rings_;
-  std::vector<std::deque<Entry>> entries_;  // Each ring's episodes in `whole_`, oldest first.
-  // Where each ring's first entry starts, so that most appends need not look into its deque.
-  std::vector<int64_t> first_entry_start_;
-  std::vector<int64_t> remnant_start_;
-  LengthBuckets whole_;
+  int64_t fullest_ = 0;
+  int64_t used_envs_ = 0;
 };
 
 }  // namespace replayring

@@ -12,9 +12,17 @@
 
 namespace replayring {
 
-// Why a call waits. The first two hold appends, and the others draws.
-enum class WaitReason : uint8_t { kAppendLimiter, kQueueFull, kMinSteps, kNoData, kSampleLimiter };
-inline constexpr size_t kNumWaitReasons = 5;
+// Why a call waits.
+enum class WaitReason : uint8_t {
+  kAppendLimiter,
+  kQueueFull,
+  kCheckpoint,  // An append would overwrite rows that are still to be saved.
+  kMinSteps,
+  kNoData,
+  kSampleLimiter,
+  kBusy,  // Another call is copying rows. That is soon over, and the metrics don't count it.
+};
+inline constexpr size_t kNumWaitReasons = static_cast<size_t>(WaitReason::kBusy);
 
 enum class Operation : uint8_t { kAppend, kSample, kUpdate };
 

@@ -37,34 +37,4 @@ struct MatchedSteps {
 absl::StatusOr<MatchedSteps> CheckSteps(const Table& table, const Steps& steps);
 absl::Status CheckRunsAndFlags(const Steps& steps);
 
-// Adds up the runs of each environment, in time that doesn't depend on how many environments the table has.
-class RowCounter {
- public:
-  explicit RowCounter(int64_t num_envs) : rows_(num_envs) {}
-
-  // Whether test(env, its rows so far) holds after any run.
-  template <typename Test>
-  bool Any(const Steps& steps, Test test) {
-    bool found = false;
-    for (size_t run = 0; run < steps.envs.size() && !found; ++run) {
-      found = test(steps.envs[run], rows_[steps.envs[run]] += steps.lengths[run]);
-    }
-    for (const int32_t env : steps.envs) rows_[env] = 0;
-    return found;
-  }
-
-  // Calls visit(run, the rows of its environment from that run on) for each run in turn.
-  template <typename Visit>
-  void ForEachRun(const Steps& steps, Visit visit) {
-    for (size_t run = 0; run < steps.envs.size(); ++run) rows_[steps.envs[run]] += steps.lengths[run];
-    for (size_t run = 0; run < steps.envs.size(); ++run) {
-      int64_t& rest = rows_[steps.envs[run]];
-      visit(run, std::exchange(rest, rest - steps.lengths[run]));
-    }
-  }
-
- private:
-  std::vector<int64_t> rows_;  // All zeros between uses.
-};
-
 }  // namespace replayring

@@ -71,21 +71,18 @@ void DrawHistory::Reset() {
 
 bool DrawHistory::OnlyStarving(absl::FunctionRef<bool(const Demand&)> is_short) const {
   const Clock::time_point now = Clock::now();
-  std::vector<const Reader*> starving;
-  for (const Reader& reader : readers_) {
-    if (reader.WantsMore(now) && is_short(reader.demand)) starving.push_back(&reader);
-  }
+  const auto starves = [&](const Reader& reader) { return reader.WantsMore(now) && is_short(reader.demand); };
   // A reader cannot go on if it is short of the same as a starving one, or if its thread seems to be the one that
   // waits.
   const auto stopped = [&](const Reader& reader) {
-    return std::ranges::any_of(starving, [&](const Reader* other) {
-      const bool own_wait =
-          other->demand.client_id == reader.demand.client_id && other->waiting > 0 && !other->demand.prefetch;
-      return (own_wait && other->unserved_since >= reader.served) ||
-             (other->demand.SameStartsAs(reader.demand) && is_short(reader.demand));
+    return std::ranges::any_of(readers_, [&](const Reader& other) {
+      if (!starves(other)) return false;
+      const bool own_wait = other.demand.client_id == reader.demand.client_id && other.waiting > 0;
+      return (own_wait && !other.demand.prefetch && other.unserved_since >= reader.served) ||
+             (other.demand.SameStartsAs(reader.demand) && is_short(reader.demand));
     });
   };
-  return !starving.empty() &&
+  return std::ranges::any_of(readers_, starves) &&
          std::ranges::all_of(readers_, [&](const Reader& reader) { return !reader.IsActive(now) || stopped(reader); });
 }
 

@@ -11,7 +11,7 @@
 namespace replayring {
 
 // Who has lately been drawing what from a table, and who has found too little. The limiter steps aside only if nobody
-// would otherwise draw, and this is how the gate can tell. Not thread-safe.
+// would otherwise draw, and this is how FlowControl can tell. Not thread-safe.
 //
 // A reader is one kind of request from one client, such as a learner's uniform draws or its polls of a queue.
 class DrawHistory {
@@ -19,7 +19,7 @@ class DrawHistory {
   void NoteServed(const Demand& demand);
   // A poll that finds nothing begins and ends its wait at once.
   void BeginWait(const Demand& demand);
-  void EndWait(const Demand& demand);
+  void EndWait(const Demand& demand);  // It doesn't allocate.
   // Forgets the requests that have given up.
   void Reset();
 

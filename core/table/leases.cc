@@ -16,16 +16,16 @@ absl::StatusOr<Leases::Lease*> Leases::Acquire(const LeaseRequest& request) {
   } else {
     RR_RETURN_IF_ERROR(CheckFree(envs));
   }
-  for (const int64_t env : envs) {
+  Lease made{.envs = std::move(envs), .expires = request.expires, .progress = Former(request.writer_id)};
+  Lease& lease = leases_.emplace(request.writer_id, std::move(made)).first->second;
+  for (const int64_t env : lease.envs) {
     owners_[env] = request.writer_id;
     if (!expected_.empty()) expected_[env] = 0;
-    if (!ever_leased_[env]) --never_leased_;
-    ever_leased_[env] = true;
   }
-  leased_ += std::ssize(envs);
+  while (lowest_free_ < std::ssize(owners_) && owners_[lowest_free_] != 0) ++lowest_free_;
+  leased_ += std::ssize(lease.envs);
   expired_.erase(request.writer_id);
-  return &(leases_[request.writer_id] = {
-               .envs = std::move(envs), .expires = request.expires, .progress = Former(request.writer_id)});
+  return &lease;
 }
 
 absl::StatusOr<std::vector<int64_t>> Leases::LowestFree(const LeaseRequest& request) const {
@@ -35,7 +35,7 @@ absl::StatusOr<std::vector<int64_t>> Leases::LowestFree(const LeaseRequest& requ
   }
   std::vector<int64_t> envs;
   const auto take = [&](bool expected) {
-    for (int64_t env = 0; env < std::ssize(owners_) && std::ssize(envs) < count; ++env) {
+    for (int64_t env = lowest_free_; env < std::ssize(owners_) && std::ssize(envs) < count; ++env) {
       if (owners_[env] == 0 && expected == (!expected_.empty() && expected_[env] != 0)) envs.push_back(env);
     }
     return std::ssize(envs) == count;
@@ -63,13 +63,15 @@ std::vector<uint64_t> Leases::RemoteOwners() const {
 }
 
 absl::Status Leases::CheckFree(std::span<const int64_t> envs) const {
-  std::vector<bool> listed(owners_.size());
   for (const int64_t env : envs) {
     if (env < 0 || env >= std::ssize(owners_)) {
       return InvalidArgument("environment ids run from 0 to {}, got {}", owners_.size() - 1, env);
     }
-    if (listed[env]) return InvalidArgument("environment {} is listed twice", env);
-    listed[env] = true;
+  }
+  std::vector<int64_t> sorted(envs.begin(), envs.end());
+  std::ranges::sort(sorted);
+  if (const auto twin = std::ranges::adjacent_find(sorted); twin != sorted.end()) {
+    return InvalidArgument("environment {} is listed twice", *twin);
   }
   for (const int64_t env : envs) {
     if (owners_[env] != 0) {
@@ -80,29 +82,40 @@ absl::Status Leases::CheckFree(std::span<const int64_t> envs) const {
   return absl::OkStatus();
 }
 
-Leases::Lease* Leases::Renew(uint64_t writer_id) {
+Leases::Lease* Leases::Find(uint64_t writer_id) {
   const auto found = leases_.find(writer_id);
-  if (found == leases_.end()) return nullptr;
-  found->second.silent_ticks = 0;
-  return &found->second;
+  return found != leases_.end() ? &found->second : nullptr;
+}
+
+Leases::Lease* Leases::Renew(uint64_t writer_id) {
+  Lease* const lease = Find(writer_id);
+  if (lease != nullptr) lease->silent_ticks = 0;
+  return lease;
 }
 
 absl::StatusOr<Leases::Lease*> Leases::Revive(const LeaseRequest& request) {
   const Expired before = expired_.at(request.writer_id);
-  RR_ASSIGN_OR_RETURN(Lease* const lease, Within("the writer's lease expired", Acquire(request)));
-  lease->sequence = before.sequence;
-  lease->revivals = before.revivals + 1;
+  absl::StatusOr<Lease*> lease = Acquire(request);
+  if (!lease.ok()) return Within("the writer's lease expired", lease.status());
+  (*lease)->sequence = before.sequence;
+  (*lease)->revivals = before.revivals + 1;
   return lease;
 }
 
-void Leases::Release(uint64_t writer_id, bool expired) {
+std::vector<int64_t> Leases::Release(uint64_t writer_id, bool expired) {
   if (!expired) expired_.erase(writer_id);
-  const auto released = leases_.extract(writer_id);
-  if (released.empty()) return;
-  for (const int64_t env : released.mapped().envs) owners_[env] = 0;
-  leased_ -= std::ssize(released.mapped().envs);
-  if (expired) expired_[writer_id] = {released.mapped().sequence, released.mapped().revivals};
-  if (released.mapped().expires) Remember(released.mapped().progress);
+  Lease* const lease = Find(writer_id);
+  if (lease == nullptr) return {};
+  if (lease->expires) Remember(lease->progress);
+  if (expired) expired_[writer_id] = {lease->sequence, lease->revivals};
+  std::vector<int64_t> envs = std::move(lease->envs);
+  leases_.erase(writer_id);
+  for (const int64_t env : envs) {
+    owners_[env] = 0;
+    lowest_free_ = std::min(lowest_free_, env);
+  }
+  leased_ -= std::ssize(envs);
+  return envs;
 }
 
 void Leases::CountAppend(Lease& lease, int64_t steps) {
@@ -138,7 +151,13 @@ std::vector<WriterProgress> Leases::Progress(uint64_t this_run) const {
 }
 
 void Leases::Remember(const WriterProgress& progress) {
-  if (former_.insert_or_assign(progress.writer_id, progress).second) former_order_.push_back(progress.writer_id);
+  if (!former_.contains(progress.writer_id)) {
+    // Whichever of the two allocations fails, the map and the list still agree.
+    std::map<uint64_t, WriterProgress> added = {{progress.writer_id, progress}};
+    former_order_.push_back(progress.writer_id);
+    former_.merge(added);
+  }
+  former_.at(progress.writer_id) = progress;
   // After a restart, every environment may have a writer on its way back.
   if (std::ssize(former_order_) <= std::max(kRememberedWriters, std::ssize(owners_))) return;
   former_.erase(former_order_.front());
@@ -155,7 +174,7 @@ std::vector<uint64_t> Leases::Tick() {
   if (!expected_.empty() && ++ticks_ > kTicksToExpire) expected_ = {};
   std::vector<uint64_t> expired;
   for (auto& [writer_id, lease] : leases_) {
-    if (lease.expires && lease.keep_alive.use_count() == 1 && ++lease.silent_ticks > kTicksToExpire)
+    if (lease.expires && !lease.appending && lease.keep_alive.use_count() == 1 && ++lease.silent_ticks > kTicksToExpire)
       expired.push_back(writer_id);
   }
   return expired;

@@ -9,6 +9,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "core/device/plan.h"
+#include "core/memory/arena.h"
 
 namespace replayring {
 
@@ -27,19 +29,29 @@ struct WriterProgress {
   int64_t steps = 0;
 };
 
-// Not thread-safe.
+struct LeaseState {
+  std::vector<int64_t> envs;
+  uint64_t sequence = 0;         // Of the last append stored.
+  WriterProgress restored = {};  // What a checkpoint had of the writer.
+  uint64_t revivals = 0;
+};
+
+// A method that throws std::bad_alloc has changed no lease. Not thread-safe.
 //
 // Silence is counted in calls to Tick(), not by the clock, so a server that was itself paused blames no writer.
 class Leases {
  public:
   static constexpr int kTicksToExpire = 8;
-  // Of those without a lease: one may not yet know that it has none.
+  // How many writers without a lease are remembered. Such a writer may not know yet that it has none.
   static constexpr int64_t kRememberedWriters = 16384;
 
   struct Lease {
     std::vector<int64_t> envs;
     uint64_t sequence = 0;  // Of the last append stored.
     bool expires = true;
+    // One of its appends is being copied. Until that is over the lease stays, and the plan belongs to that append.
+    bool appending = false;
+    AppendPlan plan = {};
     int silent_ticks = 0;
     uint64_t revivals = 0;  // How often it has expired and been taken up again.
     // A call that the server keeps waiting has a copy of this, and the lease doesn't expire while there is one.
@@ -48,14 +60,16 @@ class Leases {
     int64_t recent_appends = 0;  // Older ones count for less and less.
   };
 
-  explicit Leases(int64_t num_envs) : owners_(num_envs), ever_leased_(num_envs), never_leased_(num_envs) {}
+  Leases(int64_t num_envs, Arena& arena) { arena.Reserve(owners_, num_envs); }
 
   // Asking again with the same id returns the same lease. Unavailable means that it is worth asking again soon.
   absl::StatusOr<Lease*> Acquire(const LeaseRequest& request);
-  // The writer's lease, which counts as a sign of life, or null.
+  // These return the writer's lease, or null. The second counts as a sign of life.
+  Lease* Find(uint64_t writer_id);
   Lease* Renew(uint64_t writer_id);
-  // After a lease has expired, its writer may turn out to have only been paused.
-  void Release(uint64_t writer_id, bool expired);
+  // Returns the environments that it frees. After a lease has expired, its writer may turn out to have only been
+  // paused.
+  std::vector<int64_t> Release(uint64_t writer_id, bool expired);
   bool HasExpired(uint64_t writer_id) const { return expired_.contains(writer_id); }
   // Gives such a writer a lease that goes on with the same sequence numbers, if its environments are still free.
   absl::StatusOr<Lease*> Revive(const LeaseRequest& request);
@@ -64,8 +78,6 @@ class Leases {
     return env >= 0 && env < std::ssize(owners_) && owners_[env] == writer_id;
   }
   bool Has(uint64_t writer_id) const { return leases_.contains(writer_id); }
-  // How many environments no writer has had yet.
-  int64_t never_leased() const { return never_leased_; }
   bool all_leased() const { return leased_ == std::ssize(owners_); }
   int64_t leased() const { return leased_; }
   int64_t size() const { return std::ssize(leases_); }
@@ -101,11 +113,10 @@ class Leases {
   std::map<uint64_t, WriterProgress> former_;
   std::map<uint64_t, Expired> expired_;  // Some of the former writers.
   std::deque<uint64_t> former_order_;    // Oldest first.
-  std::vector<uint64_t> owners_;         // By environment; 0 if free.
+  std::span<uint64_t> owners_;           // By environment; 0 if free.
   std::vector<uint64_t> expected_;       // Likewise, or empty.
   int ticks_ = 0;                        // Since Expect().
-  std::vector<bool> ever_leased_;
-  int64_t never_leased_;
+  int64_t lowest_free_ = 0;              // No environment below it is free.
   int64_t leased_ = 0;
   int64_t appends_since_fading_ = 0;
 };

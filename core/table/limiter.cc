@@ -8,19 +8,19 @@
 
 namespace replayring {
 
-double Limiter::Balance(const SamplesPerInsert& settings) const {
-  return settings.ratio * static_cast<double>(std::max<int64_t>(0, counts_.inserted - min_steps_)) -
+double Limiter::Balance(const SamplesPerInsert& settings, int64_t more_steps) const {
+  return settings.ratio * static_cast<double>(std::max<int64_t>(0, counts_.inserted + more_steps - min_steps_)) -
          static_cast<double>(counts_.sampled);
 }
 
 std::optional<double> Limiter::credit() const {
-  return settings_ ? std::optional(Balance(*settings_) + settings_->tolerance) : std::nullopt;
+  return settings_ ? std::optional(Balance(*settings_, 0) + settings_->tolerance) : std::nullopt;
 }
 
 std::string Limiter::WhyAppendsWait() const {
   const SamplesPerInsert settings = settings_.value_or(SamplesPerInsert());
   return fmt::format("the limiter holds appends until {:.0f} more {} are sampled",
-                     std::ceil(Balance(settings) - settings.tolerance), WordFor(settings.unit));
+                     std::ceil(Balance(settings, copying_) - settings.tolerance), WordFor(settings.unit));
 }
 
 std::string Limiter::WhyDrawsWait() const {
@@ -29,9 +29,29 @@ std::string Limiter::WhyDrawsWait() const {
                      earning + static_cast<double>(std::max<int64_t>(0, min_steps_ - counts_.inserted)));
 }
 
-void Limiter::CountDraw(const Demand& demand, int64_t slices) {
+void Limiter::EndAppend(int64_t steps, bool stored) {
+  copying_ -= steps;
+  if (stored) counts_.inserted += steps;
+}
+
+Limiter::Charge Limiter::BeginDraw(const Demand& demand, int64_t slices) {
   const bool by_steps = settings_ && settings_->unit == SampleUnit::kSteps;
-  counts_.sampled = SizeSum(counts_.sampled, slices * (by_steps ? demand.steps() : 1));
+  const int64_t units = SizeSum(counts_.sampled, slices * (by_steps ? demand.steps() : 1)) - counts_.sampled;
+  counts_.sampled += units;
+  undelivered_ += units;
+  return {units, resets_};
+}
+
+void Limiter::EndDraw(const Charge& charge, bool delivered) {
+  if (charge.resets != resets_) return;
+  undelivered_ -= charge.units;
+  if (!delivered) counts_.sampled -= charge.units;
+}
+
+void Limiter::Reset() {
+  counts_ = {};
+  undelivered_ = 0;
+  ++resets_;
 }
 
 void Limiter::Restore(const Counts& counts, const Table& saved, int64_t stored_steps) {

@@ -29,7 +29,7 @@ class Meter {
 
  private:
   void ForgetLearners(Clock::time_point now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  // Brings the hold's seconds up to now.
+  // Brings that reason's seconds up to now.
   Activity::Blocked& Accrue(WaitReason why) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   Mutex mutex_;

@@ -20,6 +20,14 @@ class RepeatFilter {
     return true;
   }
 
+  // Takes back the last Admit() of a sender, whose update has failed. It doesn't allocate.
+  void Forget(uint64_t sender_id, uint64_t sequence) {
+    for (auto* senders : {&recent_, &earlier_}) {
+      const auto found = senders->find(sender_id);
+      if (found != senders->end() && found->second == sequence) --found->second;
+    }
+  }
+
  private:
   // A sender is forgotten only after this many others have been heard from.
   static constexpr size_t kSenders = 65'536;

@@ -1,230 +1,181 @@
-// TableStore's lifetime and leases. The files beside this one have its appends, samples and updates.
 #include "core/table/table_store.h"
 
-#include <algorithm>
-
-#include "absl/cleanup/cleanup.h"
 #include "core/base/log.h"
-#include "core/base/sizes.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
-#include "core/device/cuda/gpu_kernels.h"
-#include "core/request/schema.h"
-#include "core/selection/prioritized/prioritized_selector.h"
-#include "core/selection/queue/queue_selector.h"
+#include "core/table/append.h"
+#include "core/table/sample.h"
+#include "core/table/shard_calls.h"
+#include "core/table/snapshot.h"
+#include "core/table/table_builder.h"
+#include "core/table/update.h"
+#include "core/table/writers.h"
 
 namespace replayring {
 
 absl::StatusOr<std::shared_ptr<TableStore>> TableStore::Create(const Table& table, MemoryBudget& budget,
-                                                               std::shared_ptr<Executor> executor) {
+                                                               std::shared_ptr<Executor> executor,
+                                                               const Registry& registry) {
+  constexpr int64_t kHeapBytes = 16 << 10;  // For the table's settings, and its parts other than their arrays.
   RR_RETURN_IF_ERROR(table.Validate());
-  int64_t bytes = SizeSum(Rings::HostBytes(table), EpisodeIndex::WorstCaseBytes(table.num_envs, table.capacity));
-  for (const Sampler& sampler : table.samplers) {
-    bytes = SizeSum(bytes, std::holds_alternative<Queue>(sampler.kind) ? QueueIndex::WorstCaseBytes(table, sampler)
-                                                                       : PriorityIndex::Bytes(table));
-  }
-  absl::StatusOr<Reservation> reservation = budget.ReserveStorage(bytes);
+  auto state = std::make_shared<TableState>(table, registry, std::move(executor));
+  absl::StatusOr<Reservation> reservation = budget.ReserveStorage(SizeSum(state->arena.host_bytes(), kHeapBytes));
   if (!reservation.ok()) {
     return ResourceExhausted("{} holds {} of steps{} {}", Label(table),
                              FormatBytes(SizeProduct(table.num_envs * table.capacity, RowBytes(table))),
                              GpuIndex(table) ? " on the GPU, and for its indexes" : " and with its indexes",
                              Message(reservation.status()));
   }
-  absl::StatusOr<Rings> rings = Rings::Create(table);
-  if (!rings.ok()) return Within(Label(table) + " on " + table.device, rings.status());
-  std::unique_ptr<Kernels> kernels = MakeCpuKernels(*executor);
-  if (rings->gpu() != nullptr) {
-    RR_ASSIGN_OR_RETURN(kernels, MakeGpuKernels(*rings->gpu(), *executor));
-  }
-  RR_ASSIGN_OR_RETURN(EpisodeIndex index, EpisodeIndex::Create(table.num_envs, table.capacity));
-  auto store = std::make_shared<TableStore>(table, *std::move(reservation), *std::move(rings), std::move(index),
-                                            std::move(executor), std::move(kernels));
-  RR_RETURN_IF_ERROR(store->CreateSamplers());
-  return store;
+  state->reservation = *std::move(reservation);
+  RR_RETURN_IF_ERROR(
+      Within(Label(table) + " on " + table.device, state->contents.storage().Open(state->arena, *state->executor)));
+  return std::make_shared<TableStore>(std::move(state));
 }
 
-absl::Status TableStore::CreateSamplers() {
-  const MutexLock lock(mutex_);
-  for (const Sampler& sampler : table_.samplers) {
-    if (std::holds_alternative<Queue>(sampler.kind)) {
-      samplers_.push_back(std::make_unique<QueueIndex>(table_, sampler, index_));
-    } else {
-      RR_ASSIGN_OR_RETURN(samplers_.emplace_back(), PriorityIndex::Create(table_, sampler, index_, *executor_));
-    }
-  }
-  return absl::OkStatus();
-}
+const Table& TableStore::table() const { return state_->table; }
 
-TableStore::TableStore(Table table, Reservation reservation, Rings rings, EpisodeIndex index,
-                       std::shared_ptr<Executor> executor, std::unique_ptr<Kernels> kernels)
-    : table_(std::move(table)),
-      reservation_(std::move(reservation)),
-      rings_(std::move(rings)),
-      executor_(std::move(executor)),
-      kernels_(std::move(kernels)),
-      index_(std::move(index)),
-      leases_(table_.num_envs),
-      gate_(table_, index_, samplers_, leases_),
-      incoming_(table_.num_envs) {}
+uint64_t TableStore::id() const { return state_->id; }
+
+uint64_t TableStore::changes() const {
+  const MutexLock lock(state_->mutex);
+  return state_->revision;
+}
 
 TableInfo TableStore::Info() const {
-  TableInfo info{.table = table_};
-  const MutexLock lock(mutex_);
-  info.steps = index_.steps();
-  info.appended = appended_;
-  info.sampled = sampled_;
-  info.writers = leases_.size();
-  info.stale_updates = stale_updates_;
-  info.dropped = Dropped();
+  TableInfo info{.table = table()};
+  const MutexLock lock(state_->mutex);
+  info.steps = state_->contents.episodes().steps();
+  info.appended = state_->counters.appended;
+  info.sampled = state_->counters.sampled;
+  info.writers = state_->leases.size();
+  info.stale_updates = state_->counters.stale_updates;
+  info.dropped = state_->contents.dropped();
   return info;
 }
 
-uint64_t TableStore::changes() const {
-  const MutexLock lock(mutex_);
-  return edits_ + appended_ + sampled_;
-}
-
-int64_t TableStore::Dropped() const {
-  int64_t dropped = 0;
-  for (const auto& sampler : samplers_) dropped += sampler->dropped();
-  return dropped;
-}
-
-void TableStore::StartStats() {
-  const MutexLock lock(mutex_);
-  restored_ = {
-      .table = {}, .appended = appended_, .sampled = sampled_, .dropped = Dropped(), .stale_updates = stale_updates_};
-}
-
 TableStats TableStore::Stats() {
-  const MutexLock lock(mutex_);
-  return {.name = table_.name,
-          .device = table_.device,
-          .id = id_,
-          .room = table_.num_envs * table_.capacity,
-          .num_envs = table_.num_envs,
-          .steps = index_.steps(),
-          .writers = leases_.size(),
-          .leased_envs = leases_.leased(),
-          .appended = appended_ - restored_.appended,
-          .sampled = sampled_ - restored_.sampled,
-          .dropped = Dropped() - restored_.dropped,
-          .stale_updates = stale_updates_ - restored_.stale_updates,
-          .activity = meter_.Read()};
-}
-
-absl::Status TableStore::Block(WaitReason why, CondVar& changed, Wait& wait, absl::FunctionRef<Obstacle()> obstacle) {
-  meter_.BeginWait(why);
-  const absl::Cleanup end_wait = [&] { meter_.EndWait(why); };
-  return wait.Block(mutex_, changed, obstacle);
-}
-
-// Gathers in progress read on undisturbed: an append checks the pins before it reuses a position.
-void TableStore::Clear() {
-  const MutexLock lock(mutex_);
-  index_.Clear();
-  for (const auto& sampler : samplers_) sampler->Clear();
-  gate_.Reset();
-  ++edits_;
-  writers_.NotifyAll();
-}
-
-void TableStore::Close(const absl::Status& reason) {
-  const MutexLock lock(mutex_);
-  closed_ = reason;
-  writers_.NotifyAll();
-  readers_.NotifyAll();
-}
-
-// The indexes have moved on without the rings, so nothing more may be served.
-absl::Status TableStore::CloseIfFailed(const absl::Status& status) {
-  if (status.ok()) return status;
-  closed_ = failure_ =
-      FailedPrecondition("{}: its steps are lost, because the GPU failed: {}", Label(table_), Message(status));
-  LogWarning(Message(closed_));
-  writers_.NotifyAll();
-  readers_.NotifyAll();
-  return closed_;
+  TableState& state = *state_;
+  const MutexLock lock(state.mutex);
+  return {.name = state.table.name,
+          .device = state.table.device,
+          .id = state.id,
+          .room = state.table.num_envs * state.table.capacity,
+          .num_envs = state.table.num_envs,
+          .steps = state.contents.episodes().steps(),
+          .writers = state.leases.size(),
+          .leased_envs = state.leases.leased(),
+          .appended = state.counters.appended - state.restored.appended,
+          .sampled = state.counters.sampled - state.restored.sampled,
+          .dropped = state.contents.dropped() - state.restored_dropped,
+          .stale_updates = state.counters.stale_updates - state.restored.stale_updates,
+          .activity = state.meter.Read()};
 }
 
 absl::StatusOr<LeaseState> TableStore::OpenLease(const LeaseRequest& request, bool existing_only) {
-  const MutexLock lock(mutex_);
-  RR_RETURN_IF_ERROR(closed_);
-  const bool revive = existing_only && !request.envs.empty() && leases_.HasExpired(request.writer_id);
-  if (existing_only && !revive) RR_RETURN_IF_ERROR(FindLease(request.writer_id).status());
-  const absl::StatusOr<Leases::Lease*> lease = revive ? leases_.Revive(request) : leases_.Acquire(request);
-  if (!lease.ok()) return Within(Label(table_), lease.status());
-  gate_.NoteLeasesChanged();
-  return LeaseState{(*lease)->envs, (*lease)->sequence, leases_.Former(request.writer_id), (*lease)->revivals};
+  const MutexLock lock(state_->mutex);
+  return replayring::OpenLease(*state_, request, existing_only);
 }
 
 absl::StatusOr<uint64_t> TableStore::RenewLease(uint64_t writer_id) {
-  const MutexLock lock(mutex_);
-  RR_ASSIGN_OR_RETURN(const Leases::Lease* lease, FindLease(writer_id));
+  const MutexLock lock(state_->mutex);
+  RR_ASSIGN_OR_RETURN(const Leases::Lease* const lease, replayring::RenewLease(*state_, writer_id));
   return lease->sequence;
 }
 
-absl::StatusOr<Leases::Lease*> TableStore::FindLease(uint64_t writer_id) {
-  RR_RETURN_IF_ERROR(closed_);
-  if (Leases::Lease* lease = leases_.Renew(writer_id)) return lease;
-  return FailedPrecondition(
-      "{}: the writer has no lease: it expired or was closed, or the table was replaced; open a new writer",
-      Label(table_));
-}
-
-void TableStore::InterruptEpisode(int64_t env) {
-  const RingExtent& ring = index_.rings()[env];
-  if (ring.open_start == ring.head) return;
-  rings_.flag(env, (ring.head - 1) % table_.capacity) |= kStepLast | kStepInterrupted;
-  index_.EndEpisode(env, ring.head);
-  ++edits_;
-  for (const auto& sampler : samplers_) sampler->Interrupt(env);
-}
-
-WriterProgress TableStore::CloseLease(uint64_t writer_id, bool expired) {
-  const MutexLock lock(mutex_);
-  const Leases::Lease* lease = leases_.Renew(writer_id);
-  const std::vector<int64_t> envs = lease != nullptr ? lease->envs : std::vector<int64_t>();
-  const std::span<const RingExtent> extents = index_.rings();
-  AwaitUnpinned(writer_id, [&](Pin& pin) {
-    return std::ranges::any_of(envs, [&](int64_t env) { return pin.Blocks(env, extents[env].head); });
-  });
-  lease = leases_.Renew(writer_id);
-  // Another call may have closed it meanwhile, and yet another have opened it with other environments.
-  if (lease != nullptr && lease->envs != envs) return leases_.Former(writer_id);
-  const bool held = lease != nullptr;
-  leases_.Release(writer_id, expired);
-  if (!held) return leases_.Former(writer_id);
-  for (const int64_t env : envs) InterruptEpisode(env);
-  gate_.NoteLeasesChanged();
-  writers_.NotifyAll();
-  readers_.NotifyAll();
-  return leases_.Former(writer_id);
+absl::StatusOr<WriterProgress> TableStore::CloseLease(uint64_t writer_id, Wait& wait) {
+  const MutexLock lock(state_->mutex);
+  RR_RETURN_IF_ERROR(replayring::CloseLease(*state_, writer_id, /*expired=*/false, wait));
+  return state_->leases.Former(writer_id);
 }
 
 void TableStore::TickLeases() {
-  std::vector<uint64_t> expired;
+  int64_t closed = 0;
   {
-    const MutexLock lock(mutex_);
-    expired = leases_.Tick();
+    const MutexLock lock(state_->mutex);
+    for (const uint64_t writer_id : state_->leases.Tick()) {
+      Wait wait(0);  // If the table stays busy, the next tick tries again.
+      if (!replayring::CloseLease(*state_, writer_id, /*expired=*/true, wait).ok()) break;
+      state_->meter.CountExpiredLease();
+      ++closed;
+    }
   }
-  for (const uint64_t writer_id : expired) {
-    meter_.CountExpiredLease();
-    CloseLease(writer_id, /*expired=*/true);
-    LogWarning(Label(table_) + ": a silent writer's lease expired; its open episodes are marked as interrupted");
+  for (; closed > 0; --closed) {
+    LogWarning(Label(table()) + ": a silent writer's lease expired; its open episodes are marked as interrupted");
   }
 }
 
-// Returns whether it had to wait. The lease may then be gone, or have moved on.
-bool TableStore::AwaitUnpinned(uint64_t writer_id, absl::FunctionRef<bool(Pin&)> blocks) {
-  const auto pin_blocks = [&](Pin* pin) { return blocks(*pin); };
-  if (std::ranges::none_of(pins_, pin_blocks)) return false;
-  ++waiting_writers_;
-  const Leases::Lease* const lease = leases_.Renew(writer_id);
-  const std::shared_ptr<void> keep_alive = lease != nullptr ? lease->keep_alive : nullptr;
-  while (std::ranges::any_of(pins_, pin_blocks)) writers_.Wait(mutex_);
-  if (--waiting_writers_ == 0) readers_.NotifyAll();
-  return true;
+absl::Status TableStore::Append(uint64_t writer_id, uint64_t sequence, const Steps& steps, Wait& wait) {
+  return RunAppendCall(*state_, writer_id, sequence, steps, wait);
+}
+
+absl::Status TableStore::CheckAppend(const Steps& steps) {
+  RR_RETURN_IF_ERROR(Within(Label(table()), CheckRunsAndFlags(steps)));
+  for (const int32_t env : steps.envs) {
+    RR_RETURN_IF_ERROR(Within(Label(table()), CheckRange("an environment's id", env, 0, table().num_envs - 1)));
+  }
+  const MutexLock lock(state_->mutex);
+  RR_RETURN_IF_ERROR(state_->closed);
+  return state_->flow.CheckAppend(steps);
+}
+
+absl::Status TableStore::Apply(const SliceUpdate& update, Allocator allocate, Wait& wait) {
+  const Clock::time_point began = Clock::now();
+  RR_RETURN_IF_ERROR(CheckUpdate(update));
+  RR_RETURN_IF_ERROR(update.priorities ? SetPriorities(*state_, update, *update.priorities)
+                                       : SetFields(*state_, update, allocate, wait));
+  state_->meter.CountCall(Operation::kUpdate, began);
+  return absl::OkStatus();
+}
+
+void TableStore::FinishUpdates() {
+  const MutexLock lock(state_->mutex);
+  for (size_t i = 0; i < table().samplers.size(); ++i) state_->contents.selector(i).FinishUpdates();
+}
+
+absl::StatusOr<BatchData> TableStore::Sample(const Query& query, const Arrays& out, Allocator allocate, Wait& wait,
+                                             GpuAllocator allocate_on_gpu) {
+  const Clock::time_point began = Clock::now();
+  state_->meter.SeeLearner(query.client_id);
+  RR_ASSIGN_OR_RETURN(const ResolvedQuery resolved, ResolveQuery(state_->table, query));
+  const BatchPlan::Source source{state_->table, state_->contents.storage(), query, resolved};
+  RR_ASSIGN_OR_RETURN(BatchPlan plan, BatchPlan::Create(source, query.batch_size(), out, allocate, allocate_on_gpu));
+  absl::StatusOr<BatchData> batch = std::holds_alternative<DrawRequest>(query.slices)
+                                        ? DrawBatch(state_, source, plan, wait)
+                                        : ReadBatch(*state_, source, plan, wait);
+  if (batch.ok()) {
+    batch->table_id = state_->id;
+    state_->meter.CountCall(Operation::kSample, began);
+  }
+  return batch;
+}
+
+absl::StatusOr<Availability> TableStore::Weigh(const Query& query, bool peek, Wait& wait) {
+  return WeighShard(*state_, query, peek, wait);
+}
+
+absl::Status TableStore::Charge(const Query& query, int64_t slices) { return ChargeShard(*state_, query, slices); }
+
+// Gathers and snapshots in progress read on undisturbed, because no row is changed.
+void TableStore::Clear() {
+  const MutexLock lock(state_->mutex);
+  state_->contents.Clear();
+  state_->flow.Reset();
+  ++state_->revision;
+  state_->waiters.WakeAll();
+}
+
+void TableStore::Close(const absl::Status& reason) {
+  const MutexLock lock(state_->mutex);
+  state_->closed = reason;
+  state_->waiters.WakeAll();
+}
+
+absl::StatusOr<std::unique_ptr<Snapshot>> TableStore::TakeSnapshot(uint64_t run_id, UnsavedRows::Patience patience) {
+  return Snapshot::Take(state_, run_id, std::move(patience));
+}
+
+std::unique_ptr<TableBuilder> TableStore::Restore(SavedTable saved) {
+  return std::make_unique<TableBuilder>(state_, std::move(saved));
 }
 
 }  // namespace replayring

@@ -76,13 +76,14 @@ void AddTimes(const TableStats& table, Families& out) {
     out.Buckets("call_duration_seconds", "Time in the table of the calls that succeeded, waits included.",
                 table.activity.seconds[i], {{"table", table.name}, {"call", kCalls[i]}});
   }
-  constexpr std::array<std::array<const char*, 2>, kNumWaitReasons> kHolds = {{{"append", "limiter"},
-                                                                               {"append", "queue_full"},
-                                                                               {"sample", "min_steps"},
-                                                                               {"sample", "no_data"},
-                                                                               {"sample", "limiter"}}};
+  constexpr std::array<std::array<const char*, 2>, kNumWaitReasons> kReasons = {{{"append", "limiter"},
+                                                                                 {"append", "queue_full"},
+                                                                                 {"append", "checkpoint"},
+                                                                                 {"sample", "min_steps"},
+                                                                                 {"sample", "no_data"},
+                                                                                 {"sample", "limiter"}}};
   for (size_t i = 0; i < kNumWaitReasons; ++i) {
-    const Labels labels = {{"table", table.name}, {"call", kHolds[i][0]}, {"reason", kHolds[i][1]}};
+    const Labels labels = {{"table", table.name}, {"call", kReasons[i][0]}, {"reason", kReasons[i][1]}};
     const Activity::Blocked& blocked = table.activity.blocked[i];
     out.Counter("blocked_seconds_total", "Time in which at least one call was waiting.", blocked.seconds, labels);
     out.Gauge("blocked_calls", "Calls that are waiting.", blocked.calls, labels);

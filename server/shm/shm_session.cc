@@ -42,6 +42,7 @@ class ShmSession {
     RR_RETURN_IF_ERROR(database_.keyring().RightsOf(request_.token()).Check(Action::kLearn));
     if (request_.has_update()) return ApplyUpdate(request_.update());
     RR_ASSIGN_OR_RETURN(const BatchData batch, Gather(request_.query()));
+    if (batch.delivery != nullptr) batch.delivery->Confirm();
     if (batch.on_gpu != nullptr) RR_RETURN_IF_ERROR(DeliverFields(*batch.on_gpu));
     ShmSlots::Delivery delivery = SlotsOn(nullptr).Deliver();
     EncodeSharedBatch(batch, delivery.start, response_);

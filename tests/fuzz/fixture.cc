@@ -88,7 +88,10 @@ void SampleAll(TableStore& store) {
     queries.push_back({.table = name, .slices = draw, .transitions = transitions});
   }
   for (const Query& query : queries) {
-    if (absl::StatusOr<BatchData> batch = SampleNow(store, query); batch.ok()) ReadAll(*std::move(batch));
+    if (absl::StatusOr<BatchData> batch = SampleNow(store, query); batch.ok()) {
+      if (batch->delivery != nullptr) batch->delivery->Confirm();
+      ReadAll(*std::move(batch));
+    }
   }
 }
 

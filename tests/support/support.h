@@ -75,6 +75,8 @@ class PlainThreads final : public Executor {
   int64_t threads_;
 };
 
+inline void MapOnHost(Arena& arena) { Ok(arena.Map(ProcessPool()->allocator())); }
+
 // A local client of a database with no server around it.
 inline Client LocalClient(const Table& table, int64_t threads = 3) {
   const auto database = Ok(Database::Create({.executor = std::make_shared<PlainThreads>(threads)}));

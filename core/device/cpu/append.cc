@@ -53,7 +53,7 @@ void RunAppend(const AppendPlan& plan, Executor& executor) {
   // From here on the rows are written past the cache, which spares reading what they overwrite.
   constexpr int64_t kStreamFrom = 256 << 10;
   // With two CPUs, the other one is busy receiving the next append. A worker that loses its CPU to that holds up
-  // this append, and through the table's mutex every reader.
+  // this append.
   constexpr int64_t kSecondCpuFrom = 4 << 20;
   const int64_t runs = std::ssize(plan.runs);
   if (runs == 0) return;

@@ -35,8 +35,8 @@ struct Piece {
 HWY_NOINLINE void CopyAnySlice(const ColumnView& from, Piece piece, int64_t rows, std::byte* out) {
   const int64_t unwrapped = piece.unwrapped_rows * from.row_bytes;
   const int64_t valid = piece.valid_rows * from.row_bytes;
-  std::memcpy(out, from.Row(piece.env, piece.position), unwrapped);
-  std::memcpy(out + unwrapped, from.Row(piece.env, 0), valid - unwrapped);
+  from.ReadRows(piece.env, piece.position, piece.unwrapped_rows, out);
+  from.ReadRows(piece.env, 0, piece.valid_rows - piece.unwrapped_rows, out + unwrapped);
   std::memset(out + valid, 0, rows * from.row_bytes - valid);
 }
 
@@ -92,11 +92,28 @@ void CopyRows(const GatherPlan::Copy copy, const Piece* pieces, int64_t count, i
   }
 }
 
+// For a column that is not dense.
+void ReadBlock(const GatherPlan::Copy& copy, const Piece* pieces, int64_t count, int64_t rows, std::byte* out) {
+  const int64_t at_once = copy.step_stride == copy.from.row_bytes ? rows : 1;
+  for (int64_t i = 0; i < count; ++i) {
+    const Piece piece = pieces[i];
+    for (int32_t t = 0; t < rows; t += static_cast<int32_t>(at_once)) {
+      const auto within = [&](int32_t end) { return static_cast<int32_t>(std::clamp<int64_t>(end - t, 0, at_once)); };
+      const bool wrapped = t >= piece.unwrapped_rows;
+      const Piece part{piece.env, wrapped ? std::min(t, piece.valid_rows) - piece.unwrapped_rows : piece.position + t,
+                       within(wrapped ? piece.valid_rows : piece.unwrapped_rows), within(piece.valid_rows)};
+      CopyAnySlice(copy.from, part, at_once, out + i * copy.slice_stride + t * copy.step_stride);
+    }
+  }
+}
+
 void CopyBlock(const GatherPlan::Copy& copy, const Piece* pieces, int64_t count, int64_t rows, std::byte* out,
                bool stream) {
   constexpr int64_t kStreamRunsFrom = 4096;
   const int64_t row_bytes = copy.from.row_bytes;
-  if (copy.step_stride == row_bytes || rows == 1) {
+  if (!copy.from.dense()) {
+    ReadBlock(copy, pieces, count, rows, out);
+  } else if (copy.step_stride == row_bytes || rows == 1) {
     const int64_t bytes = rows * row_bytes;
     if (bytes >= kCacheLine && bytes <= Lookahead::kMostBytes) {
       CopySlices<Method::kInterleaved>(copy.from, pieces, count, rows, out, copy.slice_stride);

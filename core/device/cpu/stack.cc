@@ -27,11 +27,15 @@ void CopyStack(const GatherPlan::Stack& stack, int64_t capacity, int64_t env, in
   const int64_t stored = before + 1;
   const int64_t oldest = position - before + (position < before ? capacity : 0);
   for (int64_t frame = stored; frame < stack.frames; ++frame, out += from.row_bytes) {
-    stack.repeat ? std::memcpy(out, from.Row(env, oldest), from.row_bytes) : std::memset(out, 0, from.row_bytes);
+    if (stack.repeat) {
+      from.ReadRows(env, oldest, 1, out);
+    } else {
+      std::memset(out, 0, from.row_bytes);
+    }
   }
-  const int64_t unwrapped = std::min(stored, capacity - oldest) * from.row_bytes;
-  std::memcpy(out, from.Row(env, oldest), unwrapped);
-  if (position < before) std::memcpy(out + unwrapped, from.Row(env, 0), stored * from.row_bytes - unwrapped);
+  const int64_t unwrapped = std::min(stored, capacity - oldest);
+  from.ReadRows(env, oldest, unwrapped, out);
+  if (position < before) from.ReadRows(env, 0, stored - unwrapped, out + unwrapped * from.row_bytes);
 }
 
 }  // namespace
@@ -45,7 +49,8 @@ void GatherStacks(const GatherPlan& plan, const Tile& tile) {
       if (const int64_t next = slice + kAhead; next < tile.end) {
         const int64_t position = (plan.starts[next] + tile.first_row) % plan.capacity;
         __builtin_prefetch(plan.flags.Row(plan.envs[next], position));
-        __builtin_prefetch(copy.from.Row(plan.envs[next], std::max<int64_t>(0, position - history)));
+        if (copy.from.dense())
+          __builtin_prefetch(copy.from.Row(plan.envs[next], std::max<int64_t>(0, position - history)));
       }
       const int64_t env = plan.envs[slice];
       const int64_t valid = plan.valid_rows.empty() ? plan.length : plan.valid_rows[slice];

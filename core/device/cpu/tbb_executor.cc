@@ -69,8 +69,17 @@ class TbbExecutor final : public Executor {
 
  private:
   void RunParallel(int64_t count, absl::FunctionRef<void(int64_t)> task) override {
-    placement_.AvoidThisCpu();
-    arena_.execute([&] { tbb::parallel_for(int64_t{0}, count, task, tbb::simple_partitioner()); });
+    std::atomic<int64_t> next = 0;
+    const auto work = [&](int64_t /*thread*/) {
+      for (int64_t index = next++; index < count; index = next++) task(index);
+    };
+    try {
+      placement_.AvoidThisCpu();
+      arena_.execute(
+          [&] { tbb::parallel_for(int64_t{0}, std::min(count, threads_), work, tbb::simple_partitioner()); });
+    } catch (const std::exception&) {
+      work(0);  // oneTBB has no memory for a task or a thread. A copy that has begun must still be finished.
+    }
   }
 
   int64_t threads_;

@@ -164,8 +164,12 @@ class GpuLaunch final : public Launch {
     std::vector<Array> distinct;
     std::ranges::unique_copy(inputs_, std::back_inserter(distinct), alike);
     for (const Array& input : distinct) RR_RETURN_IF_ERROR(BeginUse(gpu_, input, stream_));
-    RR_ASSIGN_OR_RETURN(const Event done, program_.Run(stream_, kernel, arguments));
-    for (const Array& input : distinct) RR_RETURN_IF_ERROR(EndUse(gpu_, input, done));
+    try {
+      RR_ASSIGN_OR_RETURN(const Event done, program_.Run(stream_, kernel, arguments));
+      for (const Array& input : distinct) RR_RETURN_IF_ERROR(EndUse(gpu_, input, done));
+    } catch (const std::bad_alloc&) {
+      return absl::Status(absl::StatusCode::kResourceExhausted, "");  // The kernel may have been queued.
+    }
     return absl::OkStatus();
   }
 

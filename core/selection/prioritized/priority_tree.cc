@@ -4,7 +4,6 @@
 #include <limits>
 
 #include "core/base/sizes.h"
-#include "core/base/status.h"
 
 namespace replayring {
 namespace {
@@ -16,12 +15,6 @@ std::vector<int64_t> LevelSizes(int64_t leaves) {
   std::vector<int64_t> sizes = {DivideUp(leaves, kWays)};
   while (sizes.back() > kWays) sizes.push_back(DivideUp(sizes.back(), kWays));
   return sizes;
-}
-
-int64_t MappedBytes(int64_t leaves) {
-  int64_t doubles = RoundUp(leaves, kWays);
-  for (const int64_t nodes : LevelSizes(leaves)) doubles += 3 * RoundUp(nodes, kWays);
-  return doubles * int64_t{sizeof(double)};
 }
 
 // Weights are random to a branch predictor, so they are combined in vectors, where choices don't branch.
@@ -64,42 +57,31 @@ int64_t Descend(const double* children, double& target) {
 
 }  // namespace
 
-int64_t PriorityTree::Bytes(int64_t leaves) {
-  constexpr int64_t kStaleBytes = 1 + 2 * sizeof(int64_t);  // A mark, and a place in a vector that grows by doubling.
-  int64_t bytes = MappedBytes(leaves);
-  for (const int64_t nodes : LevelSizes(leaves)) bytes += nodes * kStaleBytes;
-  return bytes;
-}
-
-absl::StatusOr<PriorityTree> PriorityTree::Create(int64_t leaves) {
-  const int64_t bytes = MappedBytes(leaves);
-  RR_ASSIGN_OR_RETURN(Buffer memory, MapPages(RoundUp(bytes, kHugePage), /*huge=*/bytes >= kHugePage));
-  return PriorityTree(std::move(memory), leaves);
-}
-
-PriorityTree::PriorityTree(Buffer memory, int64_t leaves)
-    : memory_(std::move(memory)), leaves_(reinterpret_cast<double*>(memory_.get())) {
-  auto* next = reinterpret_cast<Siblings*>(leaves_ + RoundUp(leaves, kFanOut));
-  for (const int64_t nodes : LevelSizes(leaves)) {
-    levels_.push_back({next, std::vector<uint8_t>(nodes)});
-    next += DivideUp(nodes, kFanOut);
+PriorityTree::PriorityTree(int64_t leaves, Arena& arena) {
+  const std::vector<int64_t> sizes = LevelSizes(leaves);
+  arena.Reserve(leaves_, RoundUp(leaves, kFanOut));
+  levels_.resize(sizes.size());
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    arena.Reserve(levels_[i].nodes, DivideUp(sizes[i], kFanOut));
+    arena.Reserve(levels_[i].is_stale, sizes[i]);
+    arena.Reserve(levels_[i].stale, sizes[i], Arena::Region::kSmallPages);
   }
 }
 
 const PriorityTree::Totals& PriorityTree::Refresh() {
   constexpr size_t kAhead = 6;
-  if (levels_[0].stale.empty()) return totals_;
+  if (levels_[0].stale_count == 0) return totals_;
   const auto combine = [](const Siblings& nodes) {
     return Combine(nodes.sum.data(), nodes.most.data(), nodes.least.data());
   };
   for (size_t height = 0; height < levels_.size(); ++height) {
     Level& level = levels_[height];
-    for (size_t i = 0; i < level.stale.size(); ++i) {
-      const Siblings& later = level.nodes[level.stale[std::min(i + kAhead, level.stale.size() - 1)] / kFanOut];
+    for (size_t i = 0; i < level.stale_count; ++i) {
+      const Siblings& later = level.nodes[level.stale[std::min(i + kAhead, level.stale_count - 1)] / kFanOut];
       for (const Line* line : {&later.sum, &later.most, &later.least}) __builtin_prefetch(line);
 
       const int64_t node = level.stale[i];
-      const double* line = leaves_ + node * kFanOut;
+      const double* line = leaves_.data() + node * kFanOut;
       const Totals totals = height == 0 ? Combine(line, line, line) : combine(levels_[height - 1].nodes[node]);
       Siblings& siblings = level.nodes[node / kFanOut];
       siblings.sum[node % kFanOut] = totals.sum;
@@ -108,16 +90,16 @@ const PriorityTree::Totals& PriorityTree::Refresh() {
       level.is_stale[node] = 0;
       if (height + 1 < levels_.size()) Touch(levels_[height + 1], node / kFanOut);
     }
-    level.stale.clear();
+    level.stale_count = 0;
   }
-  return totals_ = combine(*levels_.back().nodes);
+  return totals_ = combine(levels_.back().nodes.front());
 }
 
 // A block of draws goes down a level at a time, so that their cache misses overlap.
 void PriorityTree::Find(std::span<double> targets, std::span<int64_t> leaves) const {
   constexpr size_t kBlock = 64;
   const auto children_of = [this](int64_t height, int64_t node) {
-    return height < 0 ? leaves_ + node * kFanOut : levels_[height].nodes[node].sum.data();
+    return height < 0 ? leaves_.data() + node * kFanOut : levels_[height].nodes[node].sum.data();
   };
   std::ranges::fill(leaves, 0);
   for (size_t first = 0; first < leaves.size(); first += kBlock) {

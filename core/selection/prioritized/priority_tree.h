@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "core/os/pages.h"
+#include "core/memory/arena.h"
 
 namespace replayring {
 
@@ -24,8 +24,7 @@ class PriorityTree {
   };
 
   // All leaves start as zero.
-  static absl::StatusOr<PriorityTree> Create(int64_t leaves);
-  static int64_t Bytes(int64_t leaves);
+  PriorityTree(int64_t leaves, Arena& arena);
 
   const double& leaf(int64_t index) const { return leaves_[index]; }
   void Set(int64_t index, double weight) {
@@ -48,19 +47,18 @@ class PriorityTree {
     Line least;
   };
   struct Level {
-    Siblings* nodes;
-    std::vector<uint8_t> is_stale;
-    std::vector<int64_t> stale = {};
+    std::span<Siblings> nodes;
+    std::span<uint8_t> is_stale;
+    std::span<int64_t> stale;  // The first `stale_count` are the nodes whose children have changed.
+    size_t stale_count = 0;
   };
 
-  PriorityTree(Buffer memory, int64_t leaves);
   static void Touch(Level& level, int64_t node) {
-    if (level.is_stale[node] == 0) level.stale.push_back(node);
+    if (level.is_stale[node] == 0) level.stale[level.stale_count++] = node;
     level.is_stale[node] = 1;
   }
 
-  Buffer memory_;
-  double* leaves_;
+  std::span<double> leaves_;
   std::vector<Level> levels_;  // From the leaves' parents up to a level of one Siblings.
   Totals totals_;
 };

@@ -1,138 +1,138 @@
 #include "core/selection/uniform/uniform_selector.h"
 
 #include <array>
-#include <bit>
 
 #include "core/request/step_flags.h"
 
 namespace replayring {
 
-namespace {
-
-// A transition needs only its next row if the episode has ended.
-int64_t RowsNeededAtEnd(const StartRule& rule) { return rule.transitions ? 2 : rule.length; }
-
-// Whether whole episodes are ranked apart from the rings' ranges. One row always lies in one episode.
-bool RanksEpisodes(const StartRule& rule) {
-  return rule.transitions || (rule.boundary == Boundary::kEpisode && rule.length > 1);
+UniformSelector::UniformSelector(const RingShape& shape, const EpisodeIndex& episodes, Arena& arena)
+    : episodes_(episodes) {
+  rules_.reserve(kMostRules);
+  for (size_t i = 0; i < kMostRules; ++i) rankings_.emplace_back(shape.num_envs, shape.capacity, arena);
 }
 
-// Calls visit(begin, end) for the ranges of a ring's starts that are not in whole episodes. They may be empty.
-template <typename Visit>
-void VisitRanges(const RingExtent& ring, const StartRule& rule, Visit visit) {
-  const int64_t first = ring.FirstWithHistory(rule.history);
-  const int64_t fitting_end = ring.head - rule.length + 1;
-  if (RanksEpisodes(rule)) {
-    visit(first, ring.remnant_end - RowsNeededAtEnd(rule) + 1);
-    visit(std::max(ring.open_start, first), fitting_end);
-  } else {
-    visit(first, rule.boundary == Boundary::kPad ? std::max(ring.open_start, fitting_end) : fitting_end);
-  }
-}
-
-}  // namespace
-
-UniformSelector::UniformSelector(const EpisodeIndex& index, const StartRule& rule, int64_t draws)
-    : index_(index), length_(RowsNeededAtEnd(rule)), within_episodes_(RanksEpisodes(rule)) {
-  const std::span<const RingExtent> rings = index.rings();
-  segments_.reserve(2 * rings.size() + 2);
-  for (int64_t env = 0; env < std::ssize(rings); ++env) {
-    VisitRanges(rings[env], rule, [&](int64_t begin, int64_t end) { AddRange(env, begin, end); });
-  }
-  if (within_episodes_) AddWholeEpisodes(draws);
-  segments_.push_back({.first_rank = eligible_, .kind = Segment::Kind::kRange});
-}
-
-bool UniformSelector::HasStart(const EpisodeIndex& index, const StartRule& rule) {
-  const LengthBuckets::Buckets& buckets = index.whole_episodes().buckets();
-  bool found = RanksEpisodes(rule) && !buckets.empty() && buckets.begin()->first >= RowsNeededAtEnd(rule);
-  for (auto ring = index.rings().begin(); !found && ring != index.rings().end(); ++ring) {
-    VisitRanges(*ring, rule, [&](int64_t begin, int64_t end) { found |= begin < end; });
-  }
-  return found;
-}
-
-void UniformSelector::Add(Segment segment, int64_t count) {
-  if (count <= 0) return;
-  segments_.push_back(segment);
-  eligible_ += count;
-}
-
-void UniformSelector::AddRange(int64_t env, int64_t begin, int64_t end) {
-  const LengthBuckets::Episode range{static_cast<uint32_t>(env), static_cast<uint32_t>(begin)};
-  Add({.first_rank = eligible_, .kind = Segment::Kind::kRange, .range = range}, end - begin);
-}
-
-void UniformSelector::AddWholeEpisodes(int64_t draws) {
-  // Listing a bucket costs a fraction of one descent of the tree. Both ways rank the starts alike.
-  constexpr int64_t kBucketsPerDraw = 4;
-  const LengthBuckets& whole = index_.whole_episodes();
-  if (std::ssize(whole.buckets()) > kBucketsPerDraw * draws) {
-    Add({.first_rank = eligible_, .kind = Segment::Kind::kAllBuckets}, whole.CountStarts(length_));
-    return;
-  }
-  for (const auto& [rows, bucket] : whole.buckets()) {
-    if (rows < length_) break;
-    const int64_t each = rows - length_ + 1;
-    Add({.first_rank = eligible_,
-         .kind = Segment::Kind::kBucket,
-         .bucket = &bucket,
-         .starts_per_episode = Divider(each)},
-        each * std::ssize(bucket));
-  }
-}
-
-inline UniformSelector::Start UniformSelector::Resolve(const Segment* segment, int64_t rank) const {
-  if (segment->kind == Segment::Kind::kRange)
-    return {&segment->range, rank, segment[1].first_rank - segment->first_rank};
-  if (segment->kind == Segment::Kind::kBucket) {
-    const auto [slot, offset] = segment->starts_per_episode.Divide(rank);
-    return {&(*segment->bucket)[slot], offset, segment->starts_per_episode.divisor()};
-  }
-  const LengthBuckets::Place place = index_.whole_episodes().Locate(length_, rank);
-  const int64_t each = place.length - length_ + 1;
-  return {&(*place.bucket)[place.rank / each], place.rank % each, each};
-}
-
-void UniformSelector::Draw(Random& random, const Output& output) const {
-  const auto [envs, starts, summaries] = output;
-  const bool summarize = within_episodes_ && !summaries.empty();
-  // A guide table: for each 2^shift ranks, the segment of the first. With more entries than segments, a draw
-  // passes less than one further segment on average.
-  const auto total = static_cast<uint64_t>(eligible_);
-  const int shift = static_cast<int>(std::bit_width(total / (4 * segments_.size())));
-  std::vector<const Segment*> guide(((total - 1) >> shift) + 1);
-  const auto advance = [](const Segment* segment, int64_t rank) {
-    while (segment[1].first_rank <= rank) ++segment;
-    return segment;
-  };
-  const Segment* covering = segments_.data();
-  for (size_t i = 0; i < guide.size(); ++i) guide[i] = covering = advance(covering, static_cast<int64_t>(i << shift));
-
-  // A large table's episodes are not in cache. So a block of draws first finds and prefetches them, and then reads
-  // them.
-  constexpr size_t kBlock = 128;
-  std::array<const LengthBuckets::Episode*, kBlock> episodes;
-  const std::span<const RingExtent> rings = index_.rings();
-  Random local = random;  // Lets the counter stay in a register.
-  for (size_t first = 0; first < envs.size(); first += kBlock) {
-    const size_t count = std::min(kBlock, envs.size() - first);
-    for (size_t i = 0; i < count; ++i) {
-      const auto rank = static_cast<int64_t>(local.Below(total));
-      const Segment* segment = advance(guide[rank >> shift], rank);
-      const Start start = Resolve(segment, rank - segment->first_rank);
-      __builtin_prefetch(start.episode);
-      episodes[i] = start.episode;
-      starts[first + i] = start.offset;
-      if (summarize && start.offset > 0 && start.offset + 1 < start.starts_in_episode)
-        summaries[first + i] = kStepStored;
+UniformSelector::FollowedRule& UniformSelector::Find(const StartRule& rule) {
+  auto found = std::ranges::find(rules_, rule, &FollowedRule::rule);
+  if (found == rules_.end()) {
+    if (rules_.size() == kMostRules) rules_.pop_back();
+    found = rules_.insert(rules_.end(), {rule, Eligibility(rule)});
+    for (const RingExtent& ring : episodes_.rings().first(episodes_.used_envs())) {
+      found->starts_at_edges += found->eligibility.CountAtEdges(ring);
     }
-    for (size_t i = 0; i < count; ++i) {
-      envs[first + i] = episodes[i]->env;
-      starts[first + i] += rings[episodes[i]->env].Widen(episodes[i]->start);
+  }
+  std::rotate(rules_.begin(), found, found + 1);
+  rules_.front().last_used = changes_;
+  return rules_.front();
+}
+
+// Appends stop paying for a rule once they have paid several times what it would cost to take it up again.
+void UniformSelector::BeginCall() noexcept {
+  constexpr int64_t kTimes = 16;
+  if (rules_.empty()) return;
+  const FollowedRule& stalest = rules_.back();
+  const int64_t cost =
+      episodes_.used_envs() + (stalest.ranked != nullptr ? episodes_.steps() / RingBits::kWordBits : 0);
+  if (changes_ - stalest.last_used > kTimes * cost) rules_.pop_back();
+}
+
+void UniformSelector::Follow(int64_t env, const RingExtent& before) {
+  const RingExtent& ring = episodes_.rings()[env];
+  ++changes_;
+  for (FollowedRule& followed : rules_) {
+    const Eligibility& eligibility = followed.eligibility;
+    followed.starts_at_edges += eligibility.CountAtEdges(ring) - eligibility.CountAtEdges(before);
+    if (followed.ranked == nullptr) continue;
+    followed.ranked->Assign(env, eligibility.First(before), std::min(eligibility.First(ring), before.head), false);
+    eligibility.ForEachRange(episodes_, env, eligibility.End(before),
+                             [&](int64_t begin, int64_t end) { followed.ranked->Assign(env, begin, end, true); });
+  }
+}
+
+const RankedStarts& UniformSelector::Rank(FollowedRule& followed) {
+  if (followed.ranked != nullptr) return *followed.ranked;
+  RankedStarts& ranked = *std::ranges::find_if(rankings_, [&](const RankedStarts& each) {
+    return std::ranges::count(rules_, &each, &FollowedRule::ranked) == 0;
+  });
+  ranked.Clear();
+  for (int64_t env = 0; env < episodes_.used_envs(); ++env) {
+    followed.eligibility.ForEachRange(episodes_, env, 0,
+                                      [&](int64_t begin, int64_t end) { ranked.Assign(env, begin, end, true); });
+  }
+  return *(followed.ranked = &ranked);
+}
+
+int64_t UniformSelector::CountStarts(const FollowedRule& followed) const {
+  return followed.starts_at_edges + followed.eligibility.CountInWholeEpisodes(episodes_);
+}
+
+Selector::Supply UniformSelector::Count(const StartRule& rule) noexcept {
+  return {static_cast<double>(CountStarts(Find(rule))), 1};
+}
+
+void UniformSelector::Select(const StartRule& rule, Random& random, Selection& selection) {
+  FollowedRule& followed = Find(rule);
+  const int64_t eligible = CountStarts(followed);
+  selection.probability = selection.least_probability = 1 / static_cast<double>(eligible);
+  if (eligible * kMostTries >= episodes_.used_envs() * episodes_.fullest()) {
+    return DrawByRejection(followed.eligibility, eligible, random, selection);
+  }
+  for (int64_t& rank : selection.starts) rank = static_cast<int64_t>(random.Below(eligible));
+  Rank(followed).Find(episodes_.rings(), selection.envs, selection.starts);
+}
+
+// The batch is the first tries that succeed. They are made a block at a time, so that their cache misses overlap.
+void UniformSelector::DrawByRejection(const Eligibility& eligibility, int64_t eligible, Random& random,
+                                      Selection& selection) const {
+  constexpr int64_t kBlock = 128;
+  struct Try {
+    int64_t env;
+    int64_t step;
+  };
+  std::array<Try, kBlock> tries;
+  // These copies stay in registers.
+  const Eligibility rule = eligibility;
+  const RingBits ends = episodes_.ends();
+  const Divider fullest(episodes_.fullest());
+  const RingExtent* const rings = episodes_.rings().data();
+  const int64_t places = episodes_.used_envs() * episodes_.fullest();
+  const int64_t inner = rule.inner_rows();
+  const int64_t wanted = std::ssize(selection.starts);
+  const double tries_each = static_cast<double>(places) / static_cast<double>(eligible);
+  Random local = random;
+
+  for (int64_t found = 0; found < wanted;) {
+    const int64_t count = std::min(kBlock, static_cast<int64_t>(static_cast<double>(wanted - found) * tries_each) + 1);
+    for (int64_t i = 0; i < count; ++i) {
+      const auto [env, place] = fullest.Divide(static_cast<int64_t>(local.Below(places)));
+      __builtin_prefetch(rings + env);
+      tries[i] = {env, place};
+    }
+    int64_t kept = 0;
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t env = tries[i].env;
+      const RingExtent& ring = rings[env];
+      const int64_t step = ring.oldest + tries[i].step;
+      if (inner > 0) __builtin_prefetch(&ends.WordOf(env, step));
+      tries[kept] = {env, step};
+      kept += static_cast<int64_t>(step >= rule.First(ring)) & static_cast<int64_t>(step < rule.End(ring));
+    }
+    for (int64_t i = 0; i < kept && found < wanted; ++i) {
+      const auto [env, step] = tries[i];
+      selection.envs[found] = env;
+      selection.starts[found] = step;
+      found += static_cast<int64_t>(ends.FindSet(env, step, step + inner) == step + inner);
     }
   }
   random = local;
+
+  if (inner == 0) return;
+  for (size_t i = 0; i < selection.summaries.size(); ++i) {
+    const int64_t env = selection.envs[i];
+    const int64_t step = selection.starts[i];
+    const bool plain = step > rings[env].oldest && !ends.Test(env, step - 1) && !ends.Test(env, step + inner);
+    selection.summaries[i] = plain ? uint8_t{kStepStored} : kNoSummary;
+  }
 }
 
 }  // namespace replayring

@@ -1,69 +1,56 @@
-// Exact uniform selection of slice starts.
 #pragma once
 
-#include <cstdint>
-#include <span>
+#include <deque>
 #include <vector>
 
-#include "core/base/divider.h"
-#include "core/base/random.h"
-#include "core/index/episode_index.h"
-#include "core/request/start_rule.h"
+#include "core/selection/selector.h"
+#include "core/selection/uniform/eligibility.h"
+#include "core/selection/uniform/ranked_starts.h"
 
 namespace replayring {
 
-// Numbers the eligible starts from 0, so that a uniform rank is a uniform start. Making one takes
-// O(num_envs + draws + log capacity), and each draw O(log capacity) at most. It is valid until the index changes.
-class UniformSelector {
+// Draws every eligible start with the same chance. A batch depends only on what is stored and on the seed.
+//
+// It picks a ring and a place in it at random, and tries again unless an eligible start is there. Where too few tries
+// would succeed, it picks a rank among the eligible starts instead. Their exact count decides between the two ways.
+//
+// It keeps that count up to date for the last few rules that it was asked about, so a draw doesn't depend on the number
+// of rings. The first draw under a rule looks at each ring once, and the first one by rank reads a bit for each step.
+class UniformSelector final : public Selector {
  public:
-  // The rule's period is ignored. `draws` is how many starts will be drawn, and affects only the speed.
-  UniformSelector(const EpisodeIndex& index, const StartRule& rule, int64_t draws);
+  static constexpr size_t kMostRules = 6;
+  // A draw goes by rank if a start would need more tries than this on average.
+  static constexpr int64_t kMostTries = 8;
 
-  // Whether eligible() would be above 0. It mostly looks at one ring only.
-  static bool HasStart(const EpisodeIndex& index, const StartRule& rule);
+  UniformSelector(const RingShape& shape, const EpisodeIndex& episodes, Arena& arena);
 
-  int64_t eligible() const { return eligible_; }
+  void Add(const NewRows& rows) noexcept override { Follow(rows.env, rows.before); }
+  void Interrupt(int64_t env, const RingExtent& before) noexcept override { Follow(env, before); }
+  void BeginCall() noexcept override;
+  void Clear() noexcept override { rules_.clear(); }
 
-  // Where the draws go.
-  struct Output {
-    std::span<int64_t> envs;
-    std::span<int64_t> starts;
-    // Optional. A slice that is known to touch neither end of its episode gets its summary here, and its flags need
-    // not be read.
-    std::span<uint8_t> summaries = {};
-  };
-
-  // Makes independent draws. Needs eligible() > 0.
-  void Draw(Random& random, const Output& output) const;
+  Supply Count(const StartRule& rule) noexcept override;
+  void Select(const StartRule& rule, Random& random, Selection& selection) override;
 
  private:
-  // Starts with consecutive ranks: a range of one ring's steps, one bucket of episodes, or all buckets.
-  struct Segment {
-    enum class Kind : uint8_t { kRange, kBucket, kAllBuckets };
-    int64_t first_rank;
-    Kind kind;
-    LengthBuckets::Episode range = {};              // kRange: where it begins, as if it were an episode.
-    const LengthBuckets::Bucket* bucket = nullptr;  // kBucket
-    Divider starts_per_episode = Divider();
+  struct FollowedRule {
+    StartRule rule;
+    Eligibility eligibility;
+    int64_t starts_at_edges = 0;
+    RankedStarts* ranked = nullptr;  // Null until a draw needs it.
+    int64_t last_used = 0;           // The value of `changes_` then.
   };
 
-  void Add(Segment segment, int64_t count);
-  void AddRange(int64_t env, int64_t begin, int64_t end);
-  void AddWholeEpisodes(int64_t draws);
+  FollowedRule& Find(const StartRule& rule);
+  int64_t CountStarts(const FollowedRule& followed) const;
+  void Follow(int64_t env, const RingExtent& before);
+  const RankedStarts& Rank(FollowedRule& followed);
+  void DrawByRejection(const Eligibility& eligibility, int64_t eligible, Random& random, Selection& selection) const;
 
-  struct Start {
-    const LengthBuckets::Episode* episode;
-    int64_t offset;
-    int64_t starts_in_episode;
-  };
-  // `segment` lies in `segments_`, and `rank` counts from its first start.
-  Start Resolve(const Segment* segment, int64_t rank) const;
-
-  const EpisodeIndex& index_;
-  int64_t length_;  // The rows that a start in a finished episode needs.
-  bool within_episodes_;
-  int64_t eligible_ = 0;
-  std::vector<Segment> segments_;  // None is empty, but for a sentinel at the end.
+  const EpisodeIndex& episodes_;
+  std::vector<FollowedRule> rules_;  // The most recently used is first.
+  std::deque<RankedStarts> rankings_;
+  int64_t changes_ = 0;  // How often a ring has changed.
 };
 
 }  // namespace replayring

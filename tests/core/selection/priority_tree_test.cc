@@ -16,7 +16,9 @@ int64_t LeafAt(PriorityTree& tree, double target) {
 
 TEST(PriorityTreeTest, ADrawOfTheWholeSumFindsTheLastPositiveLeaf) {
   for (const int64_t size : {8, 9, 1000}) {
-    PriorityTree tree = Ok(PriorityTree::Create(size));
+    Arena arena;
+    PriorityTree tree(size, arena);
+    MapOnHost(arena);
     tree.Set(1, 0.1);
     tree.Set(2, 0.2);
     tree.Set(3, 0.3);
@@ -30,7 +32,9 @@ TEST(PriorityTreeTest, ADrawOfTheWholeSumFindsTheLastPositiveLeaf) {
 TEST(PriorityTreeTest, EveryTargetFindsTheLeafThatARunningSumWould) {
   Random random(1);
   for (const int64_t size : {1, 7, 64, 65, 513, 5000}) {
-    PriorityTree tree = Ok(PriorityTree::Create(size));
+    Arena arena;
+    PriorityTree tree(size, arena);
+    MapOnHost(arena);
     std::vector<int64_t> weights(size);
     for (int round = 0; round < 5; ++round) {
       for (int64_t change = 0; change < size; ++change) {
@@ -52,7 +56,9 @@ TEST(PriorityTreeTest, EveryTargetFindsTheLeafThatARunningSumWould) {
 }
 
 TEST(PriorityTreeTest, HugeWeightsThatComeAndGoLeaveNoRoundingBehind) {
-  PriorityTree tree = Ok(PriorityTree::Create(1000));
+  Arena arena;
+  PriorityTree tree(1000, arena);
+  MapOnHost(arena);
   Random random(2);
   tree.Set(0, 1e-9);
   tree.Set(999, 3e-9);

@@ -16,6 +16,11 @@ class LeasesTest : public testing::Test {
                           {{&env, 1}, {&length, 1}, Own<uint8_t>({0}, {1}), {{"k", Own<int64_t>({0}, {1})}}}, wait);
   }
 
+  void Close(uint64_t writer_id) {
+    Wait wait(0);
+    Ok(store_->CloseLease(writer_id, wait));
+  }
+
   void Tick(int times) {
     for (int i = 0; i < times; ++i) store_->TickLeases();
   }
@@ -70,7 +75,7 @@ TEST_F(LeasesTest, AnExpiredLeaseIsRevivedWhereItStoodButAClosedOneIsNot) {
   EXPECT_EQ(store_->Info().appended, 2);
 
   Tick(Leases::kTicksToExpire + 1);
-  store_->CloseLease(1);
+  Close(1);
   EXPECT_THAT(store_->OpenLease(request, /*existing_only=*/true), Fails(StatusCode::kFailedPrecondition, "no lease"));
 }
 
@@ -82,7 +87,7 @@ TEST_F(LeasesTest, AnAppendThatHasWaitedGoesByTheLeaseAsItIsThen) {
   Ok(Append(1, 0, 0));
   // The hooks of a wait run without the table's lock, as another call would.
   Wait wait(60, {.report = [&](const Obstacle& /*unused*/) {
-              store_->CloseLease(1);
+              Close(1);
               Ok(store_->OpenLease({.writer_id = 1, .envs = {1}}));
               Ok(store_->OpenLease({.writer_id = 2, .envs = {0}, .expires = false}));
               store_->Clear();

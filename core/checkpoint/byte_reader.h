@@ -1,54 +1,27 @@
-// Numbers and text in a checkpoint's records: every number takes 8 little-endian bytes, and text follows its length.
 #pragma once
 
 #include <algorithm>
 #include <bit>
-#include <cstdint>
 #include <cstring>
-#include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
-#include "absl/status/status.h"
+#include "core/checkpoint/records.h"
 
 namespace replayring {
 
 static_assert(std::endian::native == std::endian::little);
 
-using Bytes = std::span<const std::byte>;
-
-class ByteWriter {
- public:
-  void Int(int64_t value) { Raw(std::as_bytes(std::span(&value, 1))); }
-  void Real(double value) { Int(std::bit_cast<int64_t>(value)); }
-  void Text(std::string_view text) {
-    Int(std::ssize(text));
-    Raw(std::as_bytes(std::span(text)));
-  }
-  void Ints(std::span<const int64_t> values) {
-    Int(std::ssize(values));
-    Raw(std::as_bytes(values));
-  }
-
-  Bytes bytes() const { return bytes_; }
-
- private:
-  void Raw(Bytes more) { bytes_.insert(bytes_.end(), more.begin(), more.end()); }
-
-  std::vector<std::byte> bytes_;
-};
-
+// Reads the body of a record, and trusts none of it. Every number takes 8 little-endian bytes, and text follows its
+// length.
+//
 // What is missing or out of range comes as the lowest value allowed, and makes Finish() fail.
 class ByteReader {
  public:
-  // No count or step number comes near it, and sums of a few cannot overflow.
-  static constexpr int64_t kMostCount = int64_t{1} << 60;
-
   explicit ByteReader(Bytes bytes) : rest_(bytes) {}
 
   Bytes Raw(int64_t count) {
-    failed_ |= count > std::ssize(rest_);
+    failed_ |= count < 0 || count > std::ssize(rest_);
     if (failed_) return {};
     const Bytes taken = rest_.first(count);
     rest_ = rest_.subspan(count);
@@ -61,7 +34,7 @@ class ByteReader {
     return bits;
   }
 
-  int64_t Int(int64_t lowest = 0, int64_t highest = kMostCount) {
+  int64_t Int(int64_t lowest = 0, int64_t highest = kHugeSize) {
     const auto value = static_cast<int64_t>(Bits());
     failed_ |= value < lowest || value > highest;
     return failed_ ? lowest : value;
