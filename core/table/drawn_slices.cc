@@ -19,6 +19,7 @@ void DrawnSlices::Select(TableState& state, const DrawRequest& request) {
     selector.Select(demand_.rule, random, selection_);
   }
   charge_ = state.flow.BeginDraw(demand_, std::ssize(selection_.starts));
+  state.undelivered += std::ssize(selection_.starts);
   state.meter.CountDraw(selection_.envs, selection_.starts, demand_.steps(), state.contents.episodes().rings());
 }
 
@@ -28,6 +29,7 @@ void DrawnSlices::End(TableState& state, bool delivered) noexcept {
   charge_.reset();
   Selector& selector = state.contents.selector(demand_.sampler);
   delivered ? selector.Confirm(slices()) : selector.TakeBack(slices());
+  state.undelivered -= std::ssize(selection_.starts);
   if (delivered) state.counters.sampled += std::ssize(selection_.starts);
   if (!selection_.starts.empty()) ++state.revision;
 }

@@ -69,8 +69,7 @@ std::optional<size_t> FlowControl::FullQueue() const noexcept {
 }
 
 std::optional<size_t> FlowControl::DeadlockedQueue(const Demand& demand, const Leases& leases) const {
-  // While an environment is free, another writer may still come.
-  if (appends_.empty() || !leases.all_leased() || !IsShort(demand)) return std::nullopt;
+  if (appends_.empty() || leases.MayGainWriter() || !IsShort(demand)) return std::nullopt;
   // A queue with a learner of its own will make room, unless that learner is short of slices too.
   const auto is_stuck = [&](const BlockingQueue& queue) {
     const auto starves = [&](const Demand& other) { return other.sampler == queue.sampler && IsShort(other); };

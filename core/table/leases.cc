@@ -21,6 +21,7 @@ absl::StatusOr<Leases::Lease*> Leases::Acquire(const LeaseRequest& request) {
   for (const int64_t env : lease.envs) {
     owners_[env] = request.writer_id;
     if (!expected_.empty()) expected_[env] = 0;
+    if (!std::exchange(ever_leased_[env], true)) ++ever_leased_count_;
   }
   while (lowest_free_ < std::ssize(owners_) && owners_[lowest_free_] != 0) ++lowest_free_;
   leased_ += std::ssize(lease.envs);
@@ -115,7 +116,14 @@ std::vector<int64_t> Leases::Release(uint64_t writer_id, bool expired) {
     lowest_free_ = std::min(lowest_free_, env);
   }
   leased_ -= std::ssize(envs);
+  last_release_ = Clock::now();
   return envs;
+}
+
+bool Leases::MayGainWriter() const {
+  constexpr auto kToReopenAWriter = std::chrono::seconds(1);
+  const int64_t num_envs = std::ssize(owners_);
+  return ever_leased_count_ < num_envs || (leased_ < num_envs && Clock::now() < last_release_ + kToReopenAWriter);
 }
 
 void Leases::CountAppend(Lease& lease, int64_t steps) {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "core/base/mutex.h"
 #include "core/device/plan.h"
 #include "core/memory/arena.h"
 
@@ -60,7 +61,10 @@ class Leases {
     int64_t recent_appends = 0;  // Older ones count for less and less.
   };
 
-  Leases(int64_t num_envs, Arena& arena) { arena.Reserve(owners_, num_envs); }
+  Leases(int64_t num_envs, Arena& arena) {
+    arena.Reserve(owners_, num_envs);
+    arena.Reserve(ever_leased_, num_envs);
+  }
 
   // Asking again with the same id returns the same lease. Unavailable means that it is worth asking again soon.
   absl::StatusOr<Lease*> Acquire(const LeaseRequest& request);
@@ -78,7 +82,8 @@ class Leases {
     return env >= 0 && env < std::ssize(owners_) && owners_[env] == writer_id;
   }
   bool Has(uint64_t writer_id) const { return leases_.contains(writer_id); }
-  bool all_leased() const { return leased_ == std::ssize(owners_); }
+  // Whether an environment has never had a writer, or one has just been freed and its actor may open another.
+  bool MayGainWriter() const;
   int64_t leased() const { return leased_; }
   int64_t size() const { return std::ssize(leases_); }
 
@@ -116,7 +121,10 @@ class Leases {
   std::span<uint64_t> owners_;           // By environment; 0 if free.
   std::vector<uint64_t> expected_;       // Likewise, or empty.
   int ticks_ = 0;                        // Since Expect().
-  int64_t lowest_free_ = 0;              // No environment below it is free.
+  std::span<bool> ever_leased_;
+  int64_t ever_leased_count_ = 0;
+  Clock::time_point last_release_;
+  int64_t lowest_free_ = 0;  // No environment below it is free.
   int64_t leased_ = 0;
   int64_t appends_since_fading_ = 0;
 };

@@ -59,7 +59,8 @@ struct TableState {
   UnsavedRows* unsaved = nullptr;  // It is set while a checkpoint is saving the table.
   RepeatFilter repeats;
   TableCounters counters;
-  TableCounters restored;  // What a checkpoint gave the counters, which the metrics subtract.
+  int64_t undelivered = 0;  // Slices that have been drawn, but that `counters` gets only when their learner has them.
+  TableCounters restored;   // What a checkpoint gave the counters, which the metrics subtract.
   int64_t restored_dropped = 0;
   uint64_t revision = 0;     // It grows with each change that a checkpoint would hold.
   Random seeds{RandomId()};  // For draws that bring none.

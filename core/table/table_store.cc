@@ -46,7 +46,7 @@ TableInfo TableStore::Info() const {
   const MutexLock lock(state_->mutex);
   info.steps = state_->contents.episodes().steps();
   info.appended = state_->counters.appended;
-  info.sampled = state_->counters.sampled;
+  info.sampled = state_->counters.sampled + state_->undelivered;
   info.writers = state_->leases.size();
   info.stale_updates = state_->counters.stale_updates;
   info.dropped = state_->contents.dropped();
