@@ -1,4 +1,4 @@
-// `replayring health`: one question to gRPC's standard health service.
+// `replayring health` asks gRPC's standard health service whether the server is serving.
 #include "cli/commands.h"
 #include "client/grpc/channel.h"
 #include "core/base/status.h"

@@ -1,10 +1,10 @@
-// `replayring info`: the tables.
+// `replayring info` describes the tables of a server.
 #include "cli/commands.h"
 #include "cli/info_json.h"
 #include "core/base/sizes.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
-#include "core/request/sampler_rules.h"
+#include "core/request/describe.h"
 #include "core/request/schema.h"
 #include "replayring/client.h"
 
@@ -39,7 +39,7 @@ absl::Status PrintInfo(const RemoteFlags& flags, bool json) {
   std::vector<TableInfo> tables;
   for (const std::string& name : names) {
     absl::StatusOr<TableInfo> info = client.Info(name);
-    if (absl::IsNotFound(info.status())) continue;  // Deleted since it was listed.
+    if (absl::IsNotFound(info.status())) continue;  // The table was deleted after it was listed.
     RR_ASSIGN_OR_RETURN(tables.emplace_back(), std::move(info));
   }
   if (json) {

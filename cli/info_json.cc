@@ -2,52 +2,66 @@
 
 #include <nlohmann/json.hpp>
 
-#include "core/request/choices.h"
+#include "core/request/describe.h"
+#include "core/request/reflection.h"
+#include "core/request/settings.h"
 
 namespace replayring {
 namespace {
 
 using Json = nlohmann::ordered_json;
 
-Json ToJson(const Queue& queue) {
-  return {{"type", "queue"},          {"length", queue.length},
-          {"period", queue.period},   {"boundary", WordFor(queue.boundary)},
-          {"history", queue.history}, {"on_full", WordFor(queue.on_full)}};
-}
+Json ToJson(const SettingsMessage& message);
 
-Json ToJson(const Prioritized& sampler) {
-  Json json = {{"type", "prioritized"}};
-  if (sampler.n_step) {
-    json["n_step"] = *sampler.n_step;
-  } else {
-    json.update({{"length", sampler.length.value_or(1)}, {"boundary", WordFor(sampler.boundary)}});
+struct ValueToJson {
+  Json operator()(const SettingsMessage* message) const { return ToJson(*message); }
+  Json operator()(const auto& value) const { return value; }
+};
+
+// As in the config file, a list of messages is a map from their names.
+Json ListToJson(const Setting& setting, const std::vector<SettingValue>& values) {
+  Json json = setting.message_type() != nullptr ? Json::object() : Json::array();
+  for (const SettingValue& value : values) {
+    Json item = std::visit(ValueToJson(), value);
+    if (json.is_object()) {
+      item.erase("name");
+      json[NameOf(*std::get<const SettingsMessage*>(value))] = std::move(item);
+    } else {
+      json.push_back(std::move(item));
+    }
   }
-  json.update({{"period", sampler.period}, {"history", sampler.history}, {"alpha", sampler.alpha}});
   return json;
 }
 
-Json ToJson(const SamplesPerInsert& limiter) {
-  return {{"ratio", limiter.ratio}, {"unit", WordFor(limiter.unit)}, {"tolerance", limiter.tolerance}};
+Json ToJson(const SettingsMessage& message) {
+  Json json = Json::object();
+  for (const Setting* setting : SettingsOf(*message.GetDescriptor())) {
+    const std::string name = NameOf(*setting);
+    const std::vector<SettingValue> values = GetValues(message, *setting);
+    const bool is_kind = setting->real_containing_oneof() != nullptr;
+    if (setting->is_repeated()) {
+      json[name] = ListToJson(*setting, values);
+    } else if (values.empty()) {
+      if (setting->message_type() != nullptr && !is_kind) json[name] = nullptr;
+    } else if (is_kind) {
+      json["type"] = name;
+      json.update(std::visit(ValueToJson(), values.front()));
+    } else {
+      json[name] = std::visit(ValueToJson(), values.front());
+    }
+  }
+  return json;
 }
 
 Json ToJson(const TableInfo& info) {
-  const Table& table = info.table;
-  Json fields = Json::object();
-  for (const Field& field : table.fields) {
-    fields[field.name] = {{"dtype", DTypeName(field.dtype)},
-                          {"shape", std::vector(field.shape.begin(), field.shape.end())}};
-  }
-  Json samplers = Json::object();
-  for (const Sampler& sampler : table.samplers) {
-    samplers[sampler.name] = std::visit([](const auto& kind) { return ToJson(kind); }, sampler.kind);
-  }
-  return {{"name", table.name},           {"num_envs", table.num_envs},
-          {"capacity", table.capacity},   {"device", table.device},
-          {"min_steps", table.min_steps}, {"fields", fields},
-          {"samplers", samplers},         {"limiter", table.limiter ? ToJson(*table.limiter) : Json()},
-          {"steps", info.steps},          {"appended", info.appended},
-          {"sampled", info.sampled},      {"writers", info.writers},
-          {"dropped", info.dropped},      {"stale_updates", info.stale_updates}};
+  Json json = ToJson(EffectiveSettings(info.table));
+  json.update({{"steps", info.steps},
+               {"appended", info.appended},
+               {"sampled", info.sampled},
+               {"writers", info.writers},
+               {"dropped", info.dropped},
+               {"stale_updates", info.stale_updates}});
+  return json;
 }
 
 }  // namespace

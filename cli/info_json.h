@@ -7,7 +7,7 @@
 
 namespace replayring {
 
-// What `replayring info --json` prints. Scripts depend on its keys, which are those of the config file and of
+// Returns what `replayring info --json` prints. Scripts depend on its keys, which are those of the config file and of
 // TableInfo.
 std::string InfoAsJson(const std::string& address, std::span<const TableInfo> tables);
 

@@ -12,7 +12,7 @@ namespace replayring {
 namespace {
 
 constexpr int kFailure = 1;
-constexpr int kBadUsage = 2;  // Of the flags or of the config file.
+constexpr int kBadUsage = 2;  // A flag or the config file is wrong.
 
 CLI::App* AddServe(CLI::App& app, ServeFlags& flags) {
   CLI::App* serve =

@@ -15,7 +15,7 @@
 namespace replayring {
 namespace {
 
-// The alternate screen, with no cursor, on which the terminal cuts long lines short.
+// This switches to the alternate screen, hides the cursor, and has the terminal cut long lines short.
 constexpr std::string_view kEnter = "\x1b[?1049h\x1b[?25l\x1b[?7l";
 constexpr std::string_view kLeave = "\x1b[?7h\x1b[?25h\x1b[?1049l";
 

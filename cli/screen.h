@@ -22,7 +22,7 @@ class Screen {
   ~Screen();
 
   void Show(std::vector<std::string> lines);
-  // Returns false if the user has asked to leave, before `until` or earlier.
+  // Waits until the time `until`. Returns false, at once, if the user has asked to leave.
   bool Stay(Clock::time_point until);
 
  private:
@@ -30,7 +30,7 @@ class Screen {
 
   const bool in_place_;
   FileDescriptor signals_;
-  std::optional<termios> keyboard_;  // As it was.
+  std::optional<termios> keyboard_;  // These are the terminal's earlier settings, which are restored at the end.
   std::vector<std::string> lines_;
   bool shown_ = false;
   bool leaving_ = false;

@@ -58,14 +58,14 @@ absl::Status Serve(const ServeFlags& flags) {
   RR_ASSIGN_OR_RETURN(ServerConfig config, Configure(flags));
   AllowAllDescriptors();
 
-  // Blocked before any thread starts, so that all inherit the mask and only sigwait sees the signals.
+  // The signals are blocked before any thread starts, so that all inherit the mask and only sigwait sees them.
   sigset_t stop_signals;
   sigemptyset(&stop_signals);
   sigaddset(&stop_signals, SIGINT);
   sigaddset(&stop_signals, SIGTERM);
   struct sigaction on_hangup = {};
   sigaction(SIGHUP, nullptr, &on_hangup);
-  if (on_hangup.sa_handler != SIG_IGN) sigaddset(&stop_signals, SIGHUP);  // nohup has it ignored.
+  if (on_hangup.sa_handler != SIG_IGN) sigaddset(&stop_signals, SIGHUP);  // Under nohup it stays ignored.
   pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
   std::signal(SIGPIPE, SIG_IGN);  // A log reader that goes away is no reason to lose the tables.
   std::signal(SIGXFSZ, SIG_IGN);  // Nor is a checkpoint that is larger than a file may be.
@@ -75,7 +75,7 @@ absl::Status Serve(const ServeFlags& flags) {
   };
 
   RR_ASSIGN_OR_RETURN(Server server, Server::Start(config.tables, config.options));
-  // The only line on standard output: a script reads it to learn the port, and that the server is ready.
+  // This is the only line on standard output: a script reads it to learn the port, and that the server is ready.
   std::printf("listening on %s\n", server.address().c_str());
   std::fflush(stdout);
 

@@ -15,9 +15,10 @@ namespace {
 
 using Stats = v1::TableStats;
 
-constexpr double kNoticeableWait = 0.05;  // Of the time.
+constexpr double kNoticeableWait =
+    0.05;  // A wait for less than this share of the time is not reported as a bottleneck.
 
-// Three digits, such as 12.3k.
+// Writes a number with three digits, such as 12.3k.
 std::string Brief(double number) {
   constexpr std::string_view kPrefixes = " kMGTPE";
   size_t prefix = 0;
@@ -31,7 +32,7 @@ std::string Duration(double seconds) {
   return seconds < 360000 ? fmt::format("{:.1f} h", seconds / 3600) : fmt::format("{:.1f} days", seconds / 86400);
 }
 
-// What a table has done in some seconds.
+// Holds what a table has done between two answers of the server.
 struct Change {
   const Stats& before;
   const Stats& now;
@@ -42,9 +43,9 @@ struct Change {
   }
 };
 
-// Of actors or of learners.
+// Says how much the actors, or the learners, had to wait.
 struct Waiting {
-  double share = 0;  // Of the time.
+  double share = 0;  // They were waiting for this share of the time.
   std::string_view cause;
 };
 

@@ -7,7 +7,7 @@
 
 namespace replayring {
 
-// The lines of `replayring top`, for the time between two answers. They fit 80 columns.
+// Returns the lines of `replayring top`, for the time between two answers. They fit 80 columns.
 std::vector<std::string> ViewOfStats(const std::string& address, const v1::GetStatsResponse& before,
                                      const v1::GetStatsResponse& now);
 

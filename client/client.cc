@@ -129,26 +129,22 @@ absl::StatusOr<Writer> Client::NewWriterFor(std::string_view table, const std::v
 }
 
 absl::StatusOr<Batch> Client::Sample(std::string_view table, const SampleOptions& options) const {
+  if (options.prefetch) return InvalidArgument("prefetch is for Stream(); Sample() draws just one batch");
   return Gather<Batch>(*connection_, SliceQuery(table, options), options.out, options.timeout);
 }
 
 absl::StatusOr<Batch> Client::Read(std::string_view table, std::span<const int64_t> envs,
                                    std::span<const int64_t> starts, const ReadOptions& options) const {
-  return Gather<Batch>(*connection_,
-                       {.table = std::string(table),
-                        .slices = NamedSlices{envs, starts},
-                        .length = options.length,
-                        .fields = options.fields,
-                        .time_major = options.time_major,
-                        .stack = options.stack},
-                       options.out, options.timeout);
+  return Gather<Batch>(*connection_, ReadQuery(table, {envs, starts}, options), options.out, options.timeout);
 }
 
 absl::StatusOr<BatchStream> Client::Stream(std::string_view table, const StreamOptions& options) const {
+  if (!options.out.empty()) return InvalidArgument("`out` is for Sample(); each batch of a stream has its own memory");
   return OpenStream<Batch>(connection_, SliceQuery(table, options), options.prefetch, options.timeout);
 }
 
 absl::StatusOr<Transitions> Client::SampleTransitions(std::string_view table, const TransitionOptions& options) const {
+  if (options.prefetch) return InvalidArgument("prefetch is for StreamTransitions(); this call draws just one batch");
   return Gather<Transitions>(*connection_, TransitionQuery(table, options), {}, options.timeout);
 }
 

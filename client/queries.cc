@@ -6,6 +6,36 @@
 #include "core/device/cuda/gpu.h"
 
 namespace replayring {
+namespace {
+
+template <typename Options, typename Part>
+void CopyOptions(const Options& options, Part& part) {
+  ForEachOption<Options, Part>([&](auto member) { member.in(part) = member.in(options); });
+}
+
+template <typename Options>
+Query DrawQuery(std::string_view table, const Options& options) {
+  Query query{.table = std::string(table), .slices = DrawRequest()};
+  CopyOptions(options, query);
+  CopyOptions(options, std::get<DrawRequest>(query.slices));
+  return query;
+}
+
+}  // namespace
+
+Query SliceQuery(std::string_view table, const SampleOptions& options) { return DrawQuery(table, options); }
+
+Query ReadQuery(std::string_view table, NamedSlices slices, const ReadOptions& options) {
+  Query query{.table = std::string(table), .slices = slices};
+  CopyOptions(options, query);
+  return query;
+}
+
+Query TransitionQuery(std::string_view table, const TransitionOptions& options) {
+  Query query = DrawQuery(table, options);
+  CopyOptions(options, query.transitions.emplace());
+  return query;
+}
 
 absl::Status ExpectOut(const Arrays& out, Query& query) {
   for (const auto& [name, array] : out) {

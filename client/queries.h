@@ -1,4 +1,4 @@
-// From the options of Client's calls to core's queries.
+// Turns the options of Client's calls into core's queries.
 #pragma once
 
 #include <string_view>
@@ -8,32 +8,11 @@
 
 namespace replayring {
 
-// For SampleOptions and StreamOptions.
-template <typename Options>
-Query SliceQuery(std::string_view table, const Options& options) {
-  return {.table = std::string(table),
-          .slices = DrawRequest{.batch_size = options.batch_size,
-                                .boundary = options.boundary,
-                                .seed = options.seed,
-                                .sampler = options.sampler,
-                                .min_batch_size = options.min_batch_size},
-          .length = options.length,
-          .fields = options.fields,
-          .time_major = options.time_major,
-          .stack = options.stack};
-}
+Query SliceQuery(std::string_view table, const SampleOptions& options);
+Query ReadQuery(std::string_view table, NamedSlices slices, const ReadOptions& options);
+Query TransitionQuery(std::string_view table, const TransitionOptions& options);
 
-// For TransitionOptions and TransitionStreamOptions.
-template <typename Options>
-Query TransitionQuery(std::string_view table, const Options& options) {
-  return {.table = std::string(table),
-          .slices = DrawRequest{.batch_size = options.batch_size, .seed = options.seed, .sampler = options.sampler},
-          .fields = options.fields,
-          .stack = options.stack,
-          .transitions = TransitionRequest{options.n_step, options.gamma, options.reward}};
-}
-
-// Checks the caller's own output arrays, and tells the query of them.
+// Checks the caller's own output arrays, and adds their types to `query.expected`.
 absl::Status ExpectOut(const Arrays& out, Query& query);
 
 }  // namespace replayring

@@ -13,8 +13,8 @@ foreach(source IN LISTS sources)
 endforeach()
 
 nanobind_add_module(replayring_module NOMINSIZE STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN replayring
-                    src/arrays.cc src/calls.cc src/dlpack.cc src/ending.cc src/module.cc src/options.cc
-                    src/sampling.cc src/tables.cc src/writing.cc)
+                    src/arguments.cc src/arrays.cc src/calls.cc src/dlpack.cc src/ending.cc src/module.cc
+                    src/options.cc src/sampling.cc src/tables.cc src/writing.cc)
 set_target_properties(replayring_module PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})
 get_directory_property(nanobind_library BUILDSYSTEM_TARGETS) # Its name depends on the ABI.
 list(FILTER nanobind_library INCLUDE REGEX ^nanobind)

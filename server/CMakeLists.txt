@@ -16,6 +16,7 @@ add_library(replayring_server STATIC
 target_link_libraries(replayring_server PUBLIC replayring_core
                       PRIVATE replayring_wire gRPC::grpc++_reflection prometheus-cpp::core)
 
-add_library(replayring_config STATIC config/config.cc config/numbers.cc config/yaml_tree.cc)
+add_library(replayring_config STATIC config/config.cc config/numbers.cc config/table_config.cc config/yaml_keys.cc
+            config/yaml_tree.cc)
 target_include_directories(replayring_config SYSTEM PRIVATE ${YAML_INCLUDE_DIR})
 target_link_libraries(replayring_config PUBLIC replayring_core PRIVATE replayring_wire ${YAML_LIBRARY})

@@ -30,6 +30,10 @@ replayring_test(core_test
 get_target_property(core_definitions replayring_core COMPILE_DEFINITIONS)
 target_compile_definitions(core_test PRIVATE ${core_definitions})
 
+replayring_test(request_test
+  SOURCES core/request/settings_test.cc
+  LIBRARIES replayring_client)
+
 if(REPLAYRING_GRPC)
   replayring_test(transport_test
     SOURCES client/client_test.cc wire/codec_test.cc client/learners_test.cc client/model_test.cc

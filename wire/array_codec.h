@@ -1,4 +1,4 @@
-// The parts that the codec's messages are made of.
+// Encodes and decodes single arrays, for the other files of the codec.
 #pragma once
 
 #include <span>
@@ -10,11 +10,11 @@
 
 namespace replayring {
 
-// All but the offset.
+// Fills in everything except the offset.
 void DescribeArray(const std::string& name, const Array& array, v1::Array& message);
 void EncodeArray(const std::string& name, const Array& array, v1::Array& message, Payload& payload);
 absl::StatusOr<Array> DecodeArray(const v1::Array& message, const WholePayload& payload);
-// For an array that will be read in place, as `dtype`. `what` names it in an error.
+// Also checks the type and the alignment, for an array that will be read in place. `what` names it in an error.
 absl::StatusOr<Array> DecodeAligned(const char* what, const v1::Array& message, const WholePayload& payload,
                                     DType dtype, const Shape& shape);
 

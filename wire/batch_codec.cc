@@ -8,32 +8,6 @@
 namespace replayring {
 namespace {
 
-static_assert(v1::STACK_PAD_ZERO == static_cast<int>(StackPad::kZero) + 1);
-
-void EncodeDraw(const DrawRequest& draw, v1::Draw& message) {
-  message.set_batch_size(draw.batch_size);
-  if (draw.boundary) message.set_boundary(EncodeEnum<v1::Boundary>(*draw.boundary));
-  if (draw.seed) message.set_seed(*draw.seed);
-  message.set_batch_index(draw.batch_index);
-  message.set_sampler(draw.sampler);
-  message.set_unpaced(draw.unpaced);
-  message.set_prefetch(draw.prefetch);
-  if (draw.min_batch_size) message.set_min_batch_size(*draw.min_batch_size);
-}
-
-absl::StatusOr<DrawRequest> DecodeDraw(const v1::Draw& message) {
-  DrawRequest draw{
-      .batch_size = message.batch_size(), .batch_index = message.batch_index(), .sampler = message.sampler()};
-  if (message.boundary() != v1::BOUNDARY_UNSPECIFIED) {
-    RR_ASSIGN_OR_RETURN(draw.boundary, DecodeEnum(message.boundary(), Boundary::kEpisode, Boundary::kPad));
-  }
-  draw.unpaced = message.unpaced();
-  draw.prefetch = message.prefetch();
-  if (message.has_seed()) draw.seed = message.seed();
-  if (message.has_min_batch_size()) draw.min_batch_size = message.min_batch_size();
-  return draw;
-}
-
 // Calls encode(name, array, its message) for each array of a batch.
 template <typename Encode>
 void EncodeBatchWith(const BatchData& batch, v1::Batch& message, Encode encode) {
@@ -88,56 +62,14 @@ absl::Status DecodeMetadata(const v1::Batch& message, const WholePayload& payloa
 
 }  // namespace
 
-void EncodeQuery(const Query& query, v1::Query& message) {
-  message.set_table(query.table);
-  message.set_client_id(query.client_id);
-  if (const auto* draw = std::get_if<DrawRequest>(&query.slices)) {
-    EncodeDraw(*draw, *message.mutable_draw());
-  } else {
-    const auto& named = std::get<NamedSlices>(query.slices);
-    message.mutable_read()->mutable_envs()->Add(named.envs.begin(), named.envs.end());
-    message.mutable_read()->mutable_starts()->Add(named.starts.begin(), named.starts.end());
-  }
-  message.set_length(query.length.value_or(0));
-  for (const std::string& field : query.fields) message.add_fields(field);
-  message.set_time_major(query.time_major);
-  for (const Stack& stack : query.stack) {
-    v1::Stack& out = *message.add_stack();
-    out.set_field(stack.field);
-    out.set_frames(stack.frames);
-    out.set_pad(EncodeEnum<v1::StackPad>(stack.pad));
-  }
-  if (query.transitions) {
-    v1::Transitions& out = *message.mutable_transitions();
-    out.set_n_step(query.transitions->n_step.value_or(0));
-    out.set_gamma(query.transitions->gamma);
-    out.set_reward(query.transitions->reward);
-  }
-  EncodeFields(query.expected, *message.mutable_expected());
-}
+void EncodeQuery(const Query& query, v1::Query& message) { EncodeMembers(query, message); }
 
 absl::StatusOr<Query> DecodeQuery(const v1::Query& message) {
-  Query query{.table = message.table(),
-              .slices = NamedSlices{SpanOf(message.read().envs()), SpanOf(message.read().starts())},
-              .fields = {message.fields().begin(), message.fields().end()},
-              .time_major = message.time_major(),
-              .client_id = message.client_id()};
-  if (message.length() != 0) query.length = message.length();
-  for (const v1::Stack& stack : message.stack()) {
-    RR_ASSIGN_OR_RETURN(const StackPad pad, DecodeEnum(stack.pad(), StackPad::kRepeat, StackPad::kZero));
-    query.stack.push_back({stack.field(), stack.frames(), pad});
+  if (message.slices_case() == v1::Query::SLICES_NOT_SET) {
+    return InvalidArgument("a query needs either `draw` or `read`");
   }
-  if (message.has_transitions()) {
-    const v1::Transitions& in = message.transitions();
-    const TransitionOptions defaults;
-    query.transitions = TransitionRequest{in.n_step() != 0 ? std::optional(in.n_step()) : std::nullopt,
-                                          in.has_gamma() ? in.gamma() : defaults.gamma,
-                                          in.reward().empty() ? defaults.reward : in.reward()};
-  }
-  RR_ASSIGN_OR_RETURN(query.expected, DecodeFields(message.expected()));
-  if (message.has_read()) return query;
-  if (!message.has_draw()) return InvalidArgument("a query needs either `draw` or `read`");
-  RR_ASSIGN_OR_RETURN(query.slices, DecodeDraw(message.draw()));
+  Query query;
+  RR_RETURN_IF_ERROR(DecodeMembers(message, query));
   return query;
 }
 

@@ -1,4 +1,4 @@
-// Between core's types and the service's messages. Decoding trusts nothing.
+// Converts between core's types and the service's messages. Decoding checks everything that it reads.
 #pragma once
 
 #include <cstdint>
@@ -36,11 +36,12 @@ absl::Status EncodeUpdate(const SliceUpdate& update, Allocator allocate, v1::Upd
 // The result refers to `payload`.
 absl::StatusOr<SliceUpdate> DecodeUpdate(const v1::UpdateRequest& message, const WholePayload& payload);
 
+// `message` must be empty.
 void EncodeQuery(const Query& query, v1::Query& message);
 // The result refers to `message`.
 absl::StatusOr<Query> DecodeQuery(const v1::Query& message);
 
-// Where the fields of a batch are, if they are not with its metadata.
+// Holds the fields of a batch from a GPU table. The batch's metadata stays in the ordinary payload.
 struct GpuPayload {
   std::shared_ptr<GpuBlock> block;
   int64_t size = 0;
@@ -52,7 +53,7 @@ void EncodeBatch(const BatchData& batch, v1::Batch& message, Payload& payload);
 absl::StatusOr<BatchData> DecodeBatch(const v1::Batch& message, const WholePayload& payload, const Query& query,
                                       const GpuPayload& on_gpu = {});
 
-// For a batch in shorthand, which lies in the shared memory at `slot`.
+// These two are for a batch that lies in the shared memory at `slot`, in the short form of BatchData::Shorthand.
 void EncodeSharedBatch(const BatchData& batch, const std::byte* slot, v1::ShmResponse& message);
 absl::StatusOr<BatchData> DecodeSharedBatch(const v1::ShmResponse& message, const WholePayload& slot,
                                             const Query& query, const GpuPayload& on_gpu = {});

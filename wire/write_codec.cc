@@ -7,8 +7,6 @@
 namespace replayring {
 namespace {
 
-static_assert(v1::REDUCE_ADD == static_cast<int>(Reduce::kAdd) + 1);
-
 constexpr int64_t kIdColumns = sizeof(SliceId) / sizeof(int64_t);
 
 }  // namespace
@@ -77,7 +75,7 @@ absl::StatusOr<SliceUpdate> DecodeUpdate(const v1::UpdateRequest& message, const
                         DecodeAligned("priorities", message.priorities(), payload, DType::kFloat64, {count}));
   }
   RR_ASSIGN_OR_RETURN(update.fields, DecodeArrays(message.fields(), payload));
-  RR_ASSIGN_OR_RETURN(update.reduce, DecodeEnum(message.reduce(), Reduce::kReplace, Reduce::kAdd));
+  RR_RETURN_IF_ERROR(DecodeEnum("reduce", message.reduce(), update.reduce));
   return update;
 }
 

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "core/base/status.h"
+#include "core/request/describe.h"
 #include "core/request/schema.h"
 #include "wire/codec.h"
 

@@ -9,6 +9,7 @@
 #include "client/shards/sampling.h"
 #include "core/base/status.h"
 #include "core/device/copy.h"
+#include "core/request/describe.h"
 #include "core/request/schema.h"
 
 namespace replayring {

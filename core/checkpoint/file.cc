@@ -6,6 +6,7 @@
 #include "core/base/text.h"
 #include "core/checkpoint/format1.h"
 #include "core/checkpoint/format2.h"
+#include "core/request/describe.h"
 #include "core/table/snapshot.h"
 #include "core/table/table_builder.h"
 

@@ -6,6 +6,7 @@
 #include "core/checkpoint/version_file.h"
 #include "core/os/fork.h"
 #include "core/os/system_memory.h"
+#include "core/request/describe.h"
 #include "core/request/schema.h"
 
 namespace replayring {

@@ -1,8 +1,7 @@
-// The words for the enums, in Python, in config files and in messages.
+// The words that users write for enums, in Python and in config files, and that they read in messages.
 #pragma once
 
-#include <algorithm>
-#include <array>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -11,60 +10,43 @@
 #include "replayring/access.h"
 #include "replayring/client.h"
 
+namespace google::protobuf {
+class EnumDescriptor;
+class EnumValueDescriptor;
+}  // namespace google::protobuf
+
 namespace replayring {
 
-// `kWords` are in the enum's order.
-template <typename Enum>
-struct Choices;
+// Returns the value's name without the enum's prefix, in lower case: BOUNDARY_PAD is "pad".
+std::string WordFor(const google::protobuf::EnumValueDescriptor& value);
 
-template <>
-struct Choices<Boundary> {
-  static constexpr std::string_view kOption = "boundary";
-  static constexpr auto kWords = std::to_array<std::string_view>({"episode", "cross", "pad"});
+struct Choices {
+  std::string option;              // An error calls the choice by this name.
+  std::vector<std::string> words;  // They are in the order of the C++ enum.
+
+  static Choices Of(std::string option, const google::protobuf::EnumDescriptor& wire);
+
+  // Returns the index of `word`, or an error that lists the words.
+  absl::StatusOr<int> Find(std::string_view word) const;
 };
 
-template <>
-struct Choices<OnFull> {
-  static constexpr std::string_view kOption = "on_full";
-  static constexpr auto kWords = std::to_array<std::string_view>({"block", "drop"});
-};
-
-template <>
-struct Choices<SampleUnit> {
-  static constexpr std::string_view kOption = "unit";
-  static constexpr auto kWords = std::to_array<std::string_view>({"slices", "steps"});
-};
-
-template <>
-struct Choices<StackPad> {
-  static constexpr std::string_view kOption = "pad";
-  static constexpr auto kWords = std::to_array<std::string_view>({"repeat", "zero"});
-};
-
-template <>
-struct Choices<Reduce> {
-  static constexpr std::string_view kOption = "reduce";
-  static constexpr auto kWords = std::to_array<std::string_view>({"replace", "add"});
-};
-
-template <>
-struct Choices<Role> {
-  static constexpr std::string_view kOption = "a token's role";
-  static constexpr auto kWords = std::to_array<std::string_view>({"actor", "learner", "admin", "monitor"});
-};
+// The argument only selects the enum. One that appears in nothing but a table's settings needs no overload, because
+// reflection.h handles it.
+const Choices& ChoicesFor(Boundary /*any*/);
+const Choices& ChoicesFor(SampleUnit /*any*/);
+const Choices& ChoicesFor(StackPad /*any*/);
+const Choices& ChoicesFor(Reduce /*any*/);
+const Choices& ChoicesFor(Role /*any*/);
 
 template <typename Enum>
 std::string_view WordFor(Enum value) {
-  return Choices<Enum>::kWords.at(static_cast<size_t>(value));
+  return ChoicesFor(value).words.at(static_cast<size_t>(value));
 }
 
 template <typename Enum>
 absl::StatusOr<Enum> ParseChoice(std::string_view word) {
-  const auto& words = Choices<Enum>::kWords;
-  const auto found = std::ranges::find(words, word);
-  if (found != words.end()) return static_cast<Enum>(found - words.begin());
-  return InvalidArgument("{} must be one of {}, got {}", Choices<Enum>::kOption,
-                         QuoteList(std::vector<std::string>(words.begin(), words.end())), Quote(word));
+  RR_ASSIGN_OR_RETURN(const int index, ChoicesFor(Enum()).Find(word));
+  return static_cast<Enum>(index);
 }
 
 }  // namespace replayring

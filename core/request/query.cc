@@ -6,6 +6,7 @@
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/request/choices.h"
+#include "core/request/describe.h"
 #include "core/request/sampler_rules.h"
 #include "core/request/schema.h"
 
@@ -70,10 +71,11 @@ absl::StatusOr<int64_t> ResolveFields(const Table& table, const Query& query, Re
   return history;
 }
 
-// The rule of a draw from `sampler`, which the query must not contradict.
+// Returns the sampler's rule, or an error if the query asks for something else.
 absl::StatusOr<StartRule> AgreeWith(const Table& table, const Sampler& sampler, const Query& query, int64_t history) {
   const auto& draw = std::get<DrawRequest>(query.slices);
-  const StartRule rule = StartRule::Of(sampler);
+  const SamplerTraits traits = TraitsOf(sampler);
+  const StartRule& rule = traits.starts;
   std::string asked;
   if (rule.transitions != query.transitions.has_value()) {
     asked = rule.transitions ? "slices" : "transitions";
@@ -90,12 +92,11 @@ absl::StatusOr<StartRule> AgreeWith(const Table& table, const Sampler& sampler, 
     return InvalidArgument("{}: is {}, but the request is for {}", Label(table, sampler), Describe(sampler), asked);
   }
   const int64_t room = table.num_envs * rule.MostStarts(table.capacity);
-  if (const int64_t least = draw.least(); std::holds_alternative<Queue>(sampler.kind) && least > room) {
+  if (const int64_t least = draw.least(); traits.is_queue && least > room) {
     return absl::Status(
-        IsBlockingQueue(sampler) ? absl::StatusCode::kFailedPrecondition : absl::StatusCode::kInvalidArgument,
+        traits.blocks_appends ? absl::StatusCode::kFailedPrecondition : absl::StatusCode::kInvalidArgument,
         fmt::format("{}: even when full the queue holds only {}, short of the {} asked for; ask for less, or give the "
-                    "table a larger "
-                    "capacity",
+                    "table a larger capacity",
                     Label(table, sampler), Count(room, "slice"), least));
   }
   return rule;
@@ -107,7 +108,7 @@ absl::Status ResolveRule(const Table& table, const Query& query, int64_t history
     RR_ASSIGN_OR_RETURN(const size_t index, FindSampler(table, draw->sampler));
     RR_ASSIGN_OR_RETURN(resolved.rule, AgreeWith(table, table.samplers[index], query, history));
     resolved.sampler = index;
-    resolved.from_queue = std::holds_alternative<Queue>(table.samplers[index].kind);
+    resolved.from_queue = TraitsOf(table.samplers[index]).is_queue;
   } else {
     resolved.rule = query.transitions
                         ? StartRule::ForTransitions(query.transitions->n_step.value_or(1))

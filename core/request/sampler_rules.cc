@@ -6,33 +6,19 @@
 #include "core/base/sizes.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
-#include "core/request/choices.h"
 #include "core/request/schema.h"
-#include "core/request/start_rule.h"
 
 namespace replayring {
 namespace {
 
-absl::Status CheckPrioritized(const Prioritized& prioritized) {
-  if (!std::isfinite(prioritized.alpha) || prioritized.alpha < 0) {
-    return InvalidArgument("alpha must be a number from 0 up, got {}", prioritized.alpha);
-  }
-  if (!prioritized.n_step) return absl::OkStatus();
-  if (prioritized.length || prioritized.boundary != Boundary::kEpisode) {
-    return InvalidArgument("n_step is for transitions, and length and boundary are for slices; give only one kind");
-  }
-  return CheckRange("n_step", *prioritized.n_step, 1, kMaxRows - 1);
-}
-
 absl::Status CheckSampler(const Sampler& sampler, int64_t capacity) {
-  if (const auto* prioritized = std::get_if<Prioritized>(&sampler.kind)) {
-    RR_RETURN_IF_ERROR(CheckPrioritized(*prioritized));
-  }
-  const StartRule rule = StartRule::Of(sampler);
+  RR_RETURN_IF_ERROR(CheckOwnSettings(sampler));
+  const SamplerTraits traits = TraitsOf(sampler);
+  const StartRule& rule = traits.starts;
   RR_RETURN_IF_ERROR(CheckRange("length", rule.length, 1, kMaxRows));
   RR_RETURN_IF_ERROR(CheckRange("period", rule.period, 1, kMaxRows));
   RR_RETURN_IF_ERROR(CheckRange("history", rule.history, 0, kMaxFrames - 1));
-  if (std::holds_alternative<Queue>(sampler.kind) && rule.length + rule.history > capacity) {
+  if (traits.is_queue && rule.length + rule.history > capacity) {
     return InvalidArgument("a queue needs a capacity of length plus history, {}, but the table's is {}",
                            rule.length + rule.history, capacity);
   }
@@ -73,38 +59,6 @@ std::string Label(const Table& table, const Sampler& sampler) {
   return Label(table) + ", sampler " + Quote(sampler.name);
 }
 
-std::string Describe(const Sampler& sampler) {
-  const StartRule rule = StartRule::Of(sampler);
-  const std::string starts =
-      fmt::format("{}, period={}, history={}",
-                  rule.transitions ? fmt::format("n_step={}", rule.length - 1)
-                                   : fmt::format(R"(length={}, boundary="{}")", rule.length, WordFor(rule.boundary)),
-                  rule.period, rule.history);
-  if (const auto* queue = std::get_if<Queue>(&sampler.kind)) {
-    return fmt::format(R"(Queue({}, on_full="{}"))", starts, WordFor(queue->on_full));
-  }
-  return fmt::format("Prioritized({}, alpha={})", starts, std::get<Prioritized>(sampler.kind).alpha);
-}
-
-std::string Describe(const SamplesPerInsert& limiter) {
-  return fmt::format(R"(SamplesPerInsert({}, unit="{}", tolerance={}))", limiter.ratio, WordFor(limiter.unit),
-                     limiter.tolerance);
-}
-
-std::string DescribeSamplerDifference(const Table& existing, const Table& wanted) {
-  for (const Sampler& sampler : wanted.samplers) {
-    const auto other = std::ranges::find(existing.samplers, sampler.name, &Sampler::name);
-    if (other == existing.samplers.end()) return "it has no sampler " + Quote(sampler.name);
-    if (Describe(*other) != Describe(sampler)) {
-      return fmt::format("its sampler {} is {}, not {}", Quote(sampler.name), Describe(*other), Describe(sampler));
-    }
-  }
-  if (existing.samplers.size() != wanted.samplers.size())
-    return "its samplers are " + QuoteList(SamplerNames(existing));
-  if (existing.limiter == wanted.limiter) return "";
-  return existing.limiter ? "its limiter is " + Describe(*existing.limiter) : "it has no limiter";
-}
-
 absl::StatusOr<size_t> FindSampler(const Table& table, std::string_view name) {
   const auto found = std::ranges::find(table.samplers, name, &Sampler::name);
   if (found != table.samplers.end()) return found - table.samplers.begin();
@@ -129,18 +83,12 @@ absl::Status CheckPriority(double priority) {
   return InvalidArgument("a priority must be finite and not negative, got {}", priority);
 }
 
-bool IsBlockingQueue(const Sampler& sampler) {
-  const auto* queue = std::get_if<Queue>(&sampler.kind);
-  return queue != nullptr && queue->on_full == OnFull::kBlock;
-}
-
 bool PacesWriters(const Table& table) { return table.limiter || std::ranges::any_of(table.samplers, IsBlockingQueue); }
 
 bool MayOverwriteOwnSlices(const Table& table, int64_t rows) {
   return std::ranges::any_of(table.samplers, [&](const Sampler& sampler) {
-    if (!IsBlockingQueue(sampler)) return false;
-    const auto& queue = std::get<Queue>(sampler.kind);
-    return queue.history + queue.length - 1 + rows > table.capacity;
+    const SamplerTraits traits = TraitsOf(sampler);
+    return traits.blocks_appends && traits.starts.history + traits.starts.length - 1 + rows > table.capacity;
   });
 }
 

@@ -1,4 +1,4 @@
-// The rules for a table's samplers and its limiter.
+// Checks a table's samplers and its limiter, and looks samplers up by name.
 #pragma once
 
 #include <cstddef>
@@ -6,33 +6,28 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "core/request/sampler_kinds.h"
 #include "replayring/table.h"
 
 namespace replayring {
 
 absl::Status CheckSamplers(const Table& table);
 
-// How messages begin: table "replay", sampler "per".
+// Returns the words that a message begins with: table "replay", sampler "per".
 std::string Label(const Table& table, const Sampler& sampler);
 
-// As one would write it in Python.
-std::string Describe(const Sampler& sampler);
-std::string Describe(const SamplesPerInsert& limiter);
-
-// How the samplers and the limiter of `wanted` differ from those of `existing`, or nothing.
-std::string DescribeSamplerDifference(const Table& existing, const Table& wanted);
-
-// Both return an index into table.samplers. For the second, no name stands for the only prioritized one.
+// Both return an index into table.samplers. FindPrioritized takes an empty name to mean the table's only
+// prioritized sampler.
 absl::StatusOr<size_t> FindSampler(const Table& table, std::string_view name);
 absl::StatusOr<size_t> FindPrioritized(const Table& table, std::string_view name);
 
 absl::Status CheckPriority(double priority);
 
-inline bool IsPrioritized(const Sampler& sampler) { return std::holds_alternative<Prioritized>(sampler.kind); }
-bool IsBlockingQueue(const Sampler& sampler);
-// Whether an append can have to wait for a learner.
+inline bool IsPrioritized(const Sampler& sampler) { return TraitsOf(sampler).has_priorities; }
+inline bool IsBlockingQueue(const Sampler& sampler) { return TraitsOf(sampler).blocks_appends; }
+// Returns whether an append to this table can have to wait for a learner.
 bool PacesWriters(const Table& table);
-// Whether appending this many rows to a ring could complete a slice of a blocking queue and also overwrite it.
+// Returns whether appending this many rows to a ring could complete a slice of a blocking queue and also overwrite it.
 bool MayOverwriteOwnSlices(const Table& table, int64_t rows);
 
 }  // namespace replayring

@@ -1,8 +1,5 @@
 #include "core/request/schema.h"
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
-
 #include <algorithm>
 #include <charconv>
 #include <numeric>
@@ -148,42 +145,6 @@ absl::StatusOr<std::vector<size_t>> SelectFields(const Table& table, std::span<c
     if (!known) return UnknownField(table, name);
   }
   return selected;
-}
-
-std::string DescribeDifference(const Table& existing, const Table& wanted) {
-  for (const Field& field : wanted.fields) {
-    const auto other = std::ranges::find(existing.fields, field.name, &Field::name);
-    if (other == existing.fields.end()) return "it has no field " + Quote(field.name);
-    if (*other != field) {
-      return fmt::format("its field {} is {}, not {}", Quote(field.name), FormatType(other->dtype, other->shape),
-                         FormatType(field.dtype, field.shape));
-    }
-  }
-  for (const Field& field : existing.fields) {
-    if (std::ranges::find(wanted.fields, field) == wanted.fields.end()) {
-      return "it also has a field " + Quote(field.name);
-    }
-  }
-  for (const auto& [name, member] : {std::pair{"num_envs", &Table::num_envs}, std::pair{"capacity", &Table::capacity},
-                                     std::pair{"min_steps", &Table::min_steps}}) {
-    if (existing.*member != wanted.*member) {
-      return fmt::format("its {} is {}, not {}", name, existing.*member, wanted.*member);
-    }
-  }
-  if (GpuIndex(existing) != GpuIndex(wanted)) {
-    return fmt::format("its device is {}, not {}", existing.device, wanted.device);
-  }
-  return DescribeSamplerDifference(existing, wanted);
-}
-
-uint64_t LayoutHash(const Table& table) {
-  uint64_t sum = table.num_envs;
-  const auto add = [&](const std::string& name, const std::string& kind) {
-    sum += XXH3_64bits_withSeed(kind.data(), kind.size(), XXH3_64bits(name.data(), name.size()));
-  };
-  for (const Field& field : table.fields) add(field.name, FormatType(field.dtype, field.shape));
-  for (const Sampler& sampler : table.samplers) add(sampler.name, Describe(sampler));
-  return sum;
 }
 
 }  // namespace replayring

@@ -1,4 +1,4 @@
-// Which rows start a slice or a transition, and when they come to.
+// Decides which rows may start a slice or a transition, and at which append each of them becomes eligible.
 #pragma once
 
 #include <cstdint>
@@ -13,8 +13,8 @@ struct StartRule {
   int64_t length = 1;
   Boundary boundary = Boundary::kEpisode;
   int64_t period = 1;
-  int64_t history = 0;       // Rows before a start that must be stored too, as far as its episode goes back.
-  bool transitions = false;  // A padded slice of n_step + 1 rows that doesn't start at a last row.
+  int64_t history = 0;       // This many rows before a start must be stored too, if its episode has them.
+  bool transitions = false;  // A transition is a padded slice of n_step + 1 rows that starts before a last row.
 
   static StartRule ForTransitions(int64_t n_step) {
     return {.length = n_step + 1, .boundary = Boundary::kPad, .transitions = true};
@@ -23,20 +23,20 @@ struct StartRule {
 
   bool operator==(const StartRule&) const = default;
 
-  // The most starts that one ring can have.
+  // Returns the most starts that one ring can have.
   int64_t MostStarts(int64_t capacity) const;
 };
 
 // Follows one environment's rows, and passes each start to `emit` once, as it becomes eligible.
 class StartCursor {
  public:
-  // Has a new cursor go on from `step`, in an episode that began at `episode_start`.
+  // Makes a new cursor continue from `step`, in an episode that began at `episode_start`.
   void StartAt(const StartRule& rule, int64_t step, int64_t episode_start) {
     const int64_t origin = rule.boundary == Boundary::kCross ? 0 : episode_start;
     next_ = origin + RoundUp(step - origin, rule.period);
   }
 
-  // `flags` are those of the rows from `first_step` on: zero, but for an episode's last.
+  // `flags` has a byte for each row from `first_step` on, which is zero unless the row is its episode's last.
   template <typename Emit>
   void FollowRows(const StartRule& rule, int64_t first_step, std::span<const uint8_t> flags, Emit emit) {
     for (int64_t row = 0; row < std::ssize(flags); ++row) {

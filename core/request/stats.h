@@ -33,17 +33,17 @@ struct Activity {
       std::to_array<double>({1, 10, 30, 100, 300, 1e3, 3e3, 1e4, 3e4, 1e5, 3e5, 1e6, 3e6, 1e7});
 
   struct Blocked {
-    int64_t calls = 0;   // Now.
-    double seconds = 0;  // In which there was at least one.
+    int64_t calls = 0;   // This many calls are waiting now.
+    double seconds = 0;  // At least one call was waiting for this long.
   };
 
   int64_t sampled_steps = 0;  // A slice counts as its length, and a transition as one.
-  int64_t learners = 0;       // Clients that are waiting for a batch, or have just had one.
+  int64_t learners = 0;       // This counts the clients that are waiting for a batch, or have just had one.
   int64_t expired_leases = 0;
   std::array<Blocked, kNumWaitReasons> blocked = {};
-  // By Operation, of the calls that succeeded, waits included.
+  // For each Operation, this records how long the calls that succeeded took, waits included.
   std::array<Histogram, 3> seconds = {Histogram(kSecondBounds), Histogram(kSecondBounds), Histogram(kSecondBounds)};
-  // For each slice drawn, how many steps its environment has had since its first.
+  // For each slice drawn, this records how many steps its environment has had since the slice's first row.
   Histogram age = Histogram(kAgeBounds);
 };
 
@@ -51,7 +51,7 @@ struct TableStats {
   std::string name;
   std::string device;
   uint64_t id = 0;
-  int64_t room = 0;  // For steps, in all rings.
+  int64_t room = 0;  // All rings together can hold this many steps.
   int64_t num_envs = 0;
   int64_t steps = 0;
   int64_t writers = 0;
@@ -64,17 +64,17 @@ struct TableStats {
 };
 
 struct CheckpointStats {
-  double age = 0;  // Seconds since the last one was finished, or else since the server started.
+  double age = 0;  // This many seconds have passed since the last save ended, or else since the server started.
   int64_t saved = 0;
   int64_t failed = 0;
-  double seconds = 0;  // Of the last one.
-  int64_t bytes = 0;
+  double seconds = 0;  // The last save took this long.
+  int64_t bytes = 0;   // The last save wrote this much.
 };
 
 struct ServerStats {
   double uptime = 0;
   MemoryStats memory = {};
-  std::optional<CheckpointStats> checkpoints = {};  // If it keeps any.
+  std::optional<CheckpointStats> checkpoints = {};  // This is empty if the server keeps no checkpoints.
   std::vector<TableStats> tables = {};
 };
 

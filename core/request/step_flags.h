@@ -6,7 +6,7 @@ namespace replayring {
 
 // The bits of the byte that is stored with every step. The .proto file repeats them.
 enum StepFlag : uint8_t {
-  kStepStored = 1,  // Clear only on padding.
+  kStepStored = 1,  // Every row has this bit, except padding.
   kStepFirst = 2,
   kStepLast = 4,
   kStepTerminal = 8,

@@ -10,15 +10,15 @@
 
 namespace replayring {
 
-// It sets either priorities or fields.
+// An update sets either priorities or fields, and never both.
 struct SliceUpdate {
   std::string table;
   std::span<const SliceId> ids;
 
   std::string sampler = {};
-  std::optional<Array> priorities = {};  // Contiguous float64 [B].
+  std::optional<Array> priorities = {};  // The array is contiguous float64 [B].
 
-  Arrays fields = {};  // [B, T', ...], with any strides, in the caller's dtypes.
+  Arrays fields = {};  // The arrays are [B, T', ...], with any strides, in the caller's dtypes.
   int64_t offset = 0;
   Reduce reduce = Reduce::kReplace;
 
@@ -27,7 +27,8 @@ struct SliceUpdate {
   uint64_t sequence = 0;
 };
 
-// The checks that need no table.
+// Makes the checks that need no table. A client calls this to bound what it sends and to route ids to shards safely.
+// A table calls it again, because an update from the network may not have come from such a client.
 absl::Status CheckUpdate(const SliceUpdate& update);
 
 }  // namespace replayring

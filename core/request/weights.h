@@ -9,7 +9,7 @@
 
 namespace replayring {
 
-// Never changed once it is published, so a reader cannot see half of two versions.
+// A set is never changed once it is published, so a reader cannot see half of two versions.
 struct WeightSet {
   int64_t version = 0;
   Arrays arrays;

@@ -6,6 +6,7 @@
 
 #include "core/base/status.h"
 #include "core/base/text.h"
+#include "core/request/describe.h"
 #include "core/request/sampler_rules.h"
 #include "core/request/step_flags.h"
 

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "core/memory/memory_budget.h"
+#include "core/request/describe.h"
 #include "core/table/contents.h"
 #include "core/table/flow_control.h"
 #include "core/table/leases.h"

@@ -20,9 +20,9 @@ struct CUstream_st;  // NOLINT(readability-identifier-naming): CUDA's.
 
 namespace replayring {
 
-// Bytes per element.
+// Returns the bytes of one element.
 int64_t DTypeSize(DType dtype);
-// NumPy's name for the type, such as "float32".
+// Returns NumPy's name for the type, such as "float32".
 std::string_view DTypeName(DType dtype);
 // The inverse of DTypeName. Case is ignored.
 absl::StatusOr<DType> ParseDType(std::string_view name);
@@ -54,7 +54,7 @@ class GpuBlock;
 // its memory alive and is contiguous; one made without an `owner` only borrows it.
 class Array {
  public:
-  // An empty uint8 vector.
+  // Makes an empty uint8 vector.
   Array() : Array(nullptr, DType::kUInt8, {0}) {}
   // `strides` are in bytes and may be negative; none means row-major without gaps.
   Array(void* data, DType dtype, Shape shape, Shape strides = {}, std::shared_ptr<void> owner = nullptr);
@@ -68,7 +68,7 @@ class Array {
   }
 
   std::byte* bytes() const { return data_; }
-  // The first element, or null if T is not the array's dtype.
+  // Returns the first element, or null if T is not the array's dtype.
   template <typename T>
   T* data() const {
     return dtype_ == DTypeOf<T>() ? reinterpret_cast<T*>(data_) : nullptr;
@@ -83,17 +83,17 @@ class Array {
   size_t rank() const { return shape_.size(); }
   int64_t size() const;
   int64_t size_bytes() const { return size() * DTypeSize(dtype_); }
-  // Whether the axes from `first_axis` on are row-major without gaps.
+  // Returns whether the axes from `first_axis` on are row-major without gaps.
   bool contiguous(size_t first_axis = 0) const;
 
-  // Indices [begin, begin + count) of the first axis, which must exist.
+  // Returns a view of the indices [begin, begin + count) of the first axis, which must exist.
   Array Rows(int64_t begin, int64_t count) const;
-  // The same memory in another layout.
+  // Returns a view of the same memory in another layout.
   Array View(Shape shape, Shape strides = {}) const;
 
-  // The index of the GPU that has the memory. The host cannot read such an array.
+  // Returns the index of the GPU that has the memory, if one has. The host cannot read such an array.
   std::optional<int> gpu() const { return gpu_; }
-  // The stream that it is used on. A batch's arrays have none until UseOn().
+  // Returns the stream that the array is used on. A batch's arrays have none until UseOn().
   std::optional<GpuStream> stream() const { return stream_; }
   // Says that the caller's memory is on a GPU. A call that is given the result reads or writes it in the order of
   // `stream`: after what is queued there before the call, and before what is queued there afterwards. The stream
@@ -113,7 +113,7 @@ class Array {
   bool writable_ = true;
   std::optional<int> gpu_;
   std::optional<GpuStream> stream_;
-  GpuBlock* block_ = nullptr;  // If the memory is replayring's own, on a GPU. It is then also the owner.
+  GpuBlock* block_ = nullptr;  // This is set, and is also the owner, if replayring allocated the memory on a GPU.
   Shape shape_;
   Shape strides_;
   std::shared_ptr<void> owner_;
@@ -130,7 +130,7 @@ class Arrays {
   void Add(std::string name, Array array) { items_.emplace_back(std::move(name), std::move(array)); }
   void reserve(size_t count) { items_.reserve(count); }
 
-  // Null if there is no such array.
+  // Returns null if there is no such array.
   const Array* Find(std::string_view name) const;
   // Throws std::out_of_range if there is no such array, like the standard containers.
   const Array& at(std::string_view name) const;

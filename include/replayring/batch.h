@@ -22,15 +22,15 @@ struct SliceId {
   uint64_t table;  // Differs for each table of each run of each server.
   int64_t env;
   int64_t start;
-  int64_t rows;  // That are not padding.
+  int64_t rows;  // This many rows are not padding.
   int64_t length;
 };
 
 // What slices and transitions have in common. It owns its memory, which stays unchanged while it or any of its
 // arrays lives. Copies share that memory. Thread-safe.
 //
-// From a GPU table, but for over gRPC, all arrays are on the GPU; see Array::UseOn. Metadata is copied there on first
-// use, and the accessor throws absl::BadStatusOrAccess if that fails.
+// The arrays of a GPU table's batch are on the GPU, unless it came over gRPC; see Array::UseOn. Metadata is copied
+// there on first use, and the accessor throws absl::BadStatusOrAccess if that fails.
 class Drawn {
  public:
   explicit Drawn(BatchData data);
@@ -82,7 +82,7 @@ class Transitions : public Drawn {
  public:
   explicit Transitions(Drawn drawn) : Drawn(std::move(drawn)) {}
 
-  const Arrays& next() const;     // Row k.
+  const Arrays& next() const;     // These hold row k of each transition.
   const Array& discount() const;  // float32 [B]: gamma^k, or 0 if row k is terminal.
 };
 

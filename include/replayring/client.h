@@ -27,8 +27,8 @@ class Connection;
 struct ClientOptions {
   // "grpc", "shm", or "auto" for shared memory where it works. Server::client() ignores it.
   std::string transport = "auto";
-  Timeout timeout = Timeout::Forever();  // For calls that give none.
-  // Asked about twenty times a second on a thread that waits, with no lock held. True ends the call as Cancelled.
+  Timeout timeout = Timeout::Forever();  // This applies to every call that gives no timeout of its own.
+  // A thread that waits calls this about twenty times a second, with no lock held. True ends the wait as Cancelled.
   std::function<bool()> interrupted = {};
 
   // The token, or a file that holds just that. Default: REPLAYRING_TOKEN, or REPLAYRING_TOKEN_FILE.
@@ -39,10 +39,11 @@ struct ClientOptions {
   std::optional<std::string> tls_ca = {};  // Who may vouch for the server. Default: the system's authorities.
   std::optional<std::string> tls_cert = {};
   std::optional<std::string> tls_key = {};
-  std::optional<std::string> tls_server_name = {};  // That its certificate must have. Default: the address's host.
+  // The server's certificate must have this name. Default: the address's host.
+  std::optional<std::string> tls_server_name = {};
 
-  Timeout connect_timeout = {};  // For Connect() itself. Default: `timeout`.
-  // Told, on the thread that made the call, of a likely mistake in the caller's data. Default: it is logged.
+  Timeout connect_timeout = {};  // Connect() itself waits this long. Default: `timeout`.
+  // This is called, on the thread that made the call, about a likely mistake in the data. By default that is logged.
   std::function<void(const std::string& message)> warn = {};
 };
 
@@ -52,17 +53,22 @@ struct SampleOptions {
   int64_t batch_size = 0;
   std::optional<int64_t> length = {};     // Default: 1.
   std::optional<Boundary> boundary = {};  // Default: kEpisode.
-  std::string sampler = {};               // None draws uniformly.
+  std::string sampler = {};               // Without a name, the draw is uniform.
   // Lets a queue give fewer slices than batch_size. With 0, the call never waits.
   std::optional<int64_t> min_batch_size = {};
-  std::vector<std::string> fields = {};  // Leaves, or groups such as "obs". None means all.
-  bool time_major = false;
+  std::vector<std::string> fields = {};  // These name fields, or groups such as "obs". Empty means all.
+  bool time_major = false;               // Arrays are [T, B, ...] rather than [B, T, ...].
   std::vector<Stack> stack = {};
   std::optional<uint64_t> seed = {};
-  Arrays out = {};  // The caller's arrays, with any strides, for some or all of the fields.
+  // Sample() fills these arrays, which may have any strides, with some or all of the fields. A stream refuses them.
+  Arrays out = {};
+  // A stream draws this many batches ahead; with 0, it draws each when it is asked for. Default: 2, and for a queue 0.
+  // Sample() refuses it.
+  std::optional<int64_t> prefetch = {};
   Timeout timeout = {};
 };
 
+// Each option means what it does in SampleOptions.
 struct ReadOptions {
   int64_t length = 1;
   std::vector<std::string> fields = {};
@@ -70,21 +76,6 @@ struct ReadOptions {
   std::vector<Stack> stack = {};
   Arrays out = {};
   Timeout timeout = {};
-};
-
-struct StreamOptions {
-  int64_t batch_size = 0;
-  std::optional<int64_t> length = {};
-  std::optional<Boundary> boundary = {};
-  std::string sampler = {};
-  std::optional<int64_t> min_batch_size = {};
-  std::vector<std::string> fields = {};
-  bool time_major = false;
-  std::vector<Stack> stack = {};
-  std::optional<uint64_t> seed = {};
-  // Batches drawn ahead; with 0, each is drawn when it is asked for. Default: 2, and for a queue 0.
-  std::optional<int64_t> prefetch = {};
-  Timeout timeout = {};  // For each batch.
 };
 
 struct TransitionOptions {
@@ -96,32 +87,24 @@ struct TransitionOptions {
   std::vector<std::string> fields = {};
   std::vector<Stack> stack = {};
   std::optional<uint64_t> seed = {};
+  std::optional<int64_t> prefetch = {};  // This is only for a stream, as in SampleOptions.
   Timeout timeout = {};
 };
 
-struct TransitionStreamOptions {
-  int64_t batch_size = 0;
-  std::optional<int64_t> n_step = {};
-  double gamma = 0.99;
-  std::string reward = "reward";
-  std::string sampler = {};
-  std::vector<std::string> fields = {};
-  std::vector<Stack> stack = {};
-  std::optional<uint64_t> seed = {};
-  std::optional<int64_t> prefetch = {};
-  Timeout timeout = {};
-};
+// A stream takes the same options as a single draw. Its timeout applies to each batch.
+using StreamOptions = SampleOptions;
+using TransitionStreamOptions = TransitionOptions;
 
 struct PriorityOptions {
   std::string sampler = {};  // May be left out if the table has just one prioritized sampler.
   Timeout timeout = {};
 };
 
-// What becomes of a stored value. Where slices overlap, the last one wins, or all are added in order.
+// Says what an update does with a stored value. Where slices overlap, the last one wins, or all are added in order.
 enum class Reduce : uint8_t { kReplace, kAdd };
 
 struct UpdateOptions {
-  int64_t offset = 0;  // The row of each slice that the values begin at.
+  int64_t offset = 0;  // The values begin at this row of each slice.
   Reduce reduce = Reduce::kReplace;
   Timeout timeout = {};
 };
@@ -130,7 +113,8 @@ struct UpdateOptions {
 struct Weights {
   int64_t version = 0;
   Arrays arrays;
-  // How Python had nested the arrays, as JSON, if their names don't say so. It travels as a uint8 array of this name.
+  // If the names do not show how Python had nested the arrays, this says so, as JSON. It travels as a uint8 array
+  // called kStructureName.
   std::string structure = {};
   static constexpr std::string_view kStructureName = "replayring.structure";
 };
@@ -146,7 +130,7 @@ class Client {
 
   // How batches arrive: "grpc", "shm" or "local".
   std::string_view transport() const;
-  // The servers' addresses, in the order of their environment ids. None on the local transport.
+  // The servers' addresses, in the order of their environment ids. The local transport has none.
   const std::vector<std::string>& shards() const;
 
   // Does nothing if an equal table exists; FailedPrecondition if a different one has the name.

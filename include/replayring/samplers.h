@@ -17,8 +17,8 @@ enum class Boundary : uint8_t {
 
 // Draws eligible starts in proportion to priority^alpha.
 struct Prioritized {
-  std::optional<int64_t> length = {};  // Of its slices. Default: 1.
-  std::optional<int64_t> n_step = {};  // Instead of `length`, for transitions.
+  std::optional<int64_t> length = {};  // Each slice has this many rows. Default: 1.
+  std::optional<int64_t> n_step = {};  // Give this instead of `length` to draw transitions.
   Boundary boundary = Boundary::kEpisode;
   int64_t period = 1;   // Only every period-th row is a start, from its episode's first, or for kCross from step 0.
   int64_t history = 0;  // Lets a request stack up to history + 1 frames.
@@ -29,13 +29,13 @@ struct Prioritized {
 
 enum class OnFull : uint8_t {
   kBlock,  // An append waits rather than overwrite a slice that is still queued.
-  kDrop,   // It overwrites the slice, which is counted.
+  kDrop,   // An append overwrites the slice, and TableInfo::dropped counts it.
 };
 
 // Hands out each slice once, in the order in which they became eligible.
 struct Queue {
   int64_t length = 1;
-  int64_t period = 0;  // Required.
+  int64_t period = 0;  // Starts are this many steps apart. It has no default.
   Boundary boundary = Boundary::kCross;
   int64_t history = 0;
   OnFull on_full = OnFull::kBlock;
@@ -66,7 +66,7 @@ struct SamplesPerInsert {
   bool operator==(const SamplesPerInsert&) const = default;
 };
 
-// What stands for the frames before an episode's first row.
+// Says what fills the frames before an episode's first row.
 enum class StackPad : uint8_t { kRepeat, kZero };
 
 // Gives each row of a field, or of a group of fields, an axis of `frames` rows that end with it, oldest first.

@@ -21,7 +21,7 @@ struct ServerOptions {
   std::string address = "127.0.0.1:0";  // Port 0 picks a free one.
   // Bytes for tables and published weights. Default: up to 80% of the cgroup's limit or of the machine's memory.
   std::optional<int64_t> memory_limit = {};
-  std::optional<int64_t> threads = {};  // For one gather or append. Default: the CPUs that the process may use.
+  std::optional<int64_t> threads = {};  // One gather or append uses this many. Default: all usable CPUs.
   double lease_timeout = 30;            // Seconds of silence after which a remote writer loses its environments.
   // Without tokens or tls_client_ca, a server listens on loopback and serves only its own user and root. This lifts
   // both limits: anyone who reaches the port can then read, write and delete.
@@ -35,7 +35,7 @@ struct ServerOptions {
   // stops, and when the process exits or gets a signal that would end it.
   std::optional<std::string> checkpoint_dir = {};
   double checkpoint_interval = 600;  // Seconds, or 0 for no timer.
-  int64_t checkpoint_keep = 3;       // Of the checkpoints without a name.
+  int64_t checkpoint_keep = 3;       // This many checkpoints without a name are kept.
   // The checkpoint to start from instead of the newest: a name in checkpoint_dir, or a path.
   std::optional<std::string> restore = {};
 
@@ -48,12 +48,12 @@ struct ServerOptions {
   std::optional<std::string> tls_key = {};
   std::optional<std::string> tls_client_ca = {};
 
-  // Streams and shared-memory connections. A writer has one, and a learner a few.
+  // This limits the streams and shared-memory connections. A writer has one, and a learner a few.
   int64_t max_connections = 16384;
   // Bytes for batches and appends in transit. Default: the memory that the tables leave.
   std::optional<int64_t> transit_limit = {};
 
-  // Asked often while Start() restores. True ends it as Cancelled.
+  // Start() calls this often while it restores. True ends the start as Cancelled.
   std::function<bool()> interrupted = {};
 
   // "HOST:PORT" on which to serve Prometheus metrics, over plain HTTP.
@@ -85,7 +85,7 @@ class Server {
   // Fails the requests that wait, saves if there is a checkpoint_dir, and frees the tables. Batches already delivered
   // stay valid. The error is that of the save. Later calls do nothing.
   absl::Status Shutdown();
-  // The same, and logs an error.
+  // Calls Shutdown(), and logs its error.
   void Stop();
 
  private:

@@ -16,7 +16,7 @@ namespace replayring {
 struct Field {
   std::string name;  // "/" nests, as in "obs/pixels".
   DType dtype = DType::kFloat32;
-  Shape shape = {};  // Of one step.
+  Shape shape = {};  // This is the shape of one step.
 
   bool operator==(const Field&) const = default;
 };
@@ -37,12 +37,12 @@ struct Table {
 
 struct TableInfo {
   Table table;
-  int64_t steps = 0;          // Stored now.
-  int64_t appended = 0;       // Steps ever appended, overwritten and cleared ones included.
-  int64_t sampled = 0;        // Slices ever drawn. Read() is not counted.
-  int64_t writers = 0;        // That hold a lease now.
-  int64_t dropped = 0;        // Slices that a queue lost to overwriting.
-  int64_t stale_updates = 0;  // Ids that an update skipped, because their steps were gone.
+  int64_t steps = 0;          // This many steps are stored now.
+  int64_t appended = 0;       // This counts every step ever appended, even if it is gone now.
+  int64_t sampled = 0;        // This counts the slices ever drawn, but not those of Read().
+  int64_t writers = 0;        // This many writers hold a lease now.
+  int64_t dropped = 0;        // Queues have lost this many slices to overwriting.
+  int64_t stale_updates = 0;  // Updates have skipped this many ids, because their steps were gone.
 };
 
 }  // namespace replayring

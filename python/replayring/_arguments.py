@@ -1,4 +1,7 @@
-"""Checks of plain arguments, so that a wrong type gets a clear error. The C++ library checks the values."""
+"""Checks of plain arguments, so that a wrong type gets a clear error. The C++ library checks the values.
+
+python/src/arguments.cc calls several of these functions by name, for sample options and a table's settings.
+"""
 
 import enum
 import math
@@ -89,25 +92,19 @@ def as_timeout(timeout: TimeoutArgument) -> float | None:
     return None if timeout is DEFAULT else as_seconds(timeout)
 
 
-def as_seed(seed: int | None) -> int | None:
-    return None if seed is None else as_int("seed", seed, 0, 2**64 - 1)
+def as_unsigned(name: str, value: Any) -> int:
+    return as_int(name, value, 0, 2**64 - 1)
 
 
-def as_field_names(fields: str | Iterable[str] | None) -> list[str]:
-    if fields is None:
-        return []
-    if isinstance(fields, str) or not isinstance(fields, Iterable):
-        fields = [fields]
-    names = [as_text("each of fields", name) for name in fields]
+def as_names(name: str, value: Any) -> list[str]:
+    """Takes one name or several."""
+    if isinstance(value, str) or not isinstance(value, Iterable):
+        value = [value]
+    label = "each of " + name
+    names = [as_text(label, each) for each in value]
     if not names:
-        raise InvalidArgument("fields is empty; name at least one, or pass None for all")
+        raise InvalidArgument(f"{name} is empty; name at least one, or pass None for all")
     return names
-
-
-def as_sampler(name: str | None) -> str:
-    if name == "":
-        raise InvalidArgument("sampler is empty; name one, or pass None")
-    return "" if name is None else as_text("sampler", name)
 
 
 def as_prefix(group: str) -> str:
@@ -117,16 +114,16 @@ def as_prefix(group: str) -> str:
     return group + "/"
 
 
-def as_stacks(stack: Mapping[str, Any] | None, prefix: str = "") -> list[tuple[str, int, str]]:
+def as_stacks(name: str, stack: Any, prefix: str = "") -> list[tuple[str, int, str]]:
     if stack is None:
         return []
     if not isinstance(stack, Mapping):
-        raise InvalidArgument(f"stack must map field names to replayring.Stack, got {stack!r}")
+        raise InvalidArgument(f"{name} must map field names to replayring.Stack, got {stack!r}")
     stacks = []
     for key, value in stack.items():
-        name = prefix + as_text("a stacked field's name", key)
+        field = prefix + as_text("a stacked field's name", key)
         if isinstance(value, Stack):
-            stacks.append((name, as_int("a stack's frames", value.frames), as_text("pad", value.pad)))
+            stacks.append((field, as_int("a stack's frames", value.frames), as_text("pad", value.pad)))
         else:
-            stacks += as_stacks(value, as_prefix(name))
+            stacks += as_stacks(name, value, as_prefix(field))
     return stacks

@@ -13,15 +13,10 @@ from replayring._arguments import (
     PathArgument,
     TimeoutArgument,
     as_bool,
-    as_field_names,
-    as_float,
     as_int,
     as_optional_int,
     as_path,
-    as_sampler,
     as_seconds,
-    as_seed,
-    as_stacks,
     as_text,
     as_timeout,
     as_token,
@@ -37,52 +32,6 @@ from replayring._table import Table, TableInfo, from_core, to_core
 from replayring._tree import flatten
 from replayring._weights import Weights, flatten_weights
 from replayring._writer import Writer, close_feeders, close_on_exit
-
-
-def _slice_arguments(
-    batch_size: int,
-    length: int | None,
-    boundary: Boundary | None,
-    sampler: str | None,
-    min_batch_size: int | None,
-    fields: Iterable[str] | None,
-    time_major: bool,
-    stack: Mapping[str, Any] | None,
-    seed: int | None,
-) -> Any:
-    return (
-        as_int("batch_size", batch_size),
-        as_optional_int("length", length),
-        None if boundary is None else as_text("boundary", boundary),
-        as_sampler(sampler),
-        as_optional_int("min_batch_size", min_batch_size),
-        as_field_names(fields),
-        as_bool("time_major", time_major),
-        as_stacks(stack),
-        as_seed(seed),
-    )
-
-
-def _transition_arguments(
-    batch_size: int,
-    n_step: int | None,
-    gamma: float,
-    reward: str,
-    sampler: str | None,
-    fields: Iterable[str] | None,
-    stack: Mapping[str, Any] | None,
-    seed: int | None,
-) -> Any:
-    return (
-        as_int("batch_size", batch_size),
-        as_optional_int("n_step", n_step),
-        as_float("gamma", gamma),
-        as_text("reward", reward),
-        as_sampler(sampler),
-        as_field_names(fields),
-        as_stacks(stack),
-        as_seed(seed),
-    )
 
 
 def _slices(time_major: bool, out: Mapping[str, Any] | None, core: _core.Batch) -> Batch:
@@ -203,10 +152,8 @@ class Client:
             timeout: How long to wait for eligible starts, or for the limiter.
         """
         seconds = as_timeout(timeout)
-        arguments = _slice_arguments(
-            batch_size, length, boundary, sampler, min_batch_size, fields, time_major, stack, seed
-        )
-        return _slices(time_major, out, self._link(seconds).sample(as_text("table", table), arguments, out, seconds))
+        # The extension module picks the sample options out of locals() by their names, and checks them.
+        return _slices(time_major, out, self._link(seconds).sample(as_text("table", table), locals(), out, seconds))
 
     def read(
         self,
@@ -226,21 +173,8 @@ class Client:
         Raises `NotFound` if any step is overwritten or not yet written. The other arguments are those of `sample`.
         """
         seconds = as_timeout(timeout)
-        return _slices(
-            time_major,
-            out,
-            self._link(seconds).read(
-                as_text("table", table),
-                envs,
-                starts,
-                as_int("length", length),
-                as_field_names(fields),
-                as_bool("time_major", time_major),
-                as_stacks(stack),
-                out,
-                seconds,
-            ),
-        )
+        core = self._link(seconds).read(as_text("table", table), envs, starts, locals(), out, seconds)
+        return _slices(time_major, out, core)
 
     def stream(
         self,
@@ -264,11 +198,8 @@ class Client:
         `sample`.
         """
         seconds = as_timeout(timeout)
-        arguments = _slice_arguments(
-            batch_size, length, boundary, sampler, min_batch_size, fields, time_major, stack, seed
-        )
         core = self._link(seconds).stream(
-            as_text("table", table), arguments, as_optional_int("prefetch", prefetch), seconds
+            as_text("table", table), locals(), as_optional_int("prefetch", prefetch), seconds
         )
         return Stream(core, partial(_slices, time_major, None), self)
 
@@ -293,8 +224,7 @@ class Client:
         says. The other arguments are those of `sample`.
         """
         seconds = as_timeout(timeout)
-        arguments = _transition_arguments(batch_size, n_step, gamma, reward, sampler, fields, stack, seed)
-        core = self._link(seconds).sample_transitions(as_text("table", table), arguments, seconds)
+        core = self._link(seconds).sample_transitions(as_text("table", table), locals(), seconds)
         return _transitions(reward, core)
 
     def stream_transitions(
@@ -314,9 +244,8 @@ class Client:
     ) -> Stream[Transitions]:
         """Like `stream`, with batches as from `sample_transitions`."""
         seconds = as_timeout(timeout)
-        arguments = _transition_arguments(batch_size, n_step, gamma, reward, sampler, fields, stack, seed)
         core = self._link(seconds).stream_transitions(
-            as_text("table", table), arguments, as_optional_int("prefetch", prefetch), seconds
+            as_text("table", table), locals(), as_optional_int("prefetch", prefetch), seconds
         )
         return Stream(core, partial(_transitions, reward), self)
 
@@ -331,9 +260,7 @@ class Client:
         seconds = as_timeout(timeout)
         if priorities is None or isinstance(priorities, Mapping):
             raise InvalidArgument("priorities must be an array or a number; name their sampler with sampler=")
-        self._link(seconds).update_priorities(
-            as_text("table", table), _ids.to_bytes(ids), priorities, as_sampler(sampler), seconds
-        )
+        self._link(seconds).update_priorities(as_text("table", table), _ids.to_bytes(ids), priorities, sampler, seconds)
 
     def update(
         self,

@@ -11,12 +11,12 @@ class Prioritized:
     """A sampler that draws eligible starts in proportion to priority ** alpha. Priority 0 is never drawn.
 
     Args:
-        length: Rows in its slices. Default: 1.
-        n_step: Instead of `length` and `boundary`, for `sample_transitions`.
+        length: How many rows each slice has. Default: 1.
+        n_step: Give this instead of `length` and `boundary` to draw with `sample_transitions`.
         boundary: As for `Client.sample`.
         period: Only every period-th row is a start, from its episode's first row, or for "cross" from step 0.
         history: Lets a request stack up to history + 1 frames.
-        alpha: 0 draws every positive priority alike.
+        alpha: The exponent of the priorities. With 0, every positive priority is drawn equally often.
     """
 
     length: int | None = None
@@ -32,7 +32,7 @@ class Queue:
     """A sampler that hands out each slice once, in the order in which they became eligible.
 
     Args:
-        length: Rows in its slices.
+        length: How many rows each slice has.
         period: Steps from one start to the next. With length - 1, each slice begins with the last row of the one
             before, as V-trace needs.
         boundary: As for `Client.sample`.
@@ -52,7 +52,7 @@ class SamplesPerInsert:
     """A limiter that keeps a balance: plus `ratio` for each step appended beyond `min_steps`, minus each unit sampled.
 
     Args:
-        ratio: Units to sample for each step.
+        ratio: How many units learners should sample for each step that actors append.
         unit: With "steps", a slice counts as its length, and a transition as one.
         tolerance: Appends wait while the balance is above it, and samples while it is below its negative.
     """
@@ -68,7 +68,7 @@ class Stack:
     """Gives each row of a field an axis of `frames` rows that end with it, oldest first.
 
     Args:
-        frames: How many.
+        frames: How many rows the new axis has.
         pad: Before an episode's first row, "repeat" that row or hold "zero".
     """
 

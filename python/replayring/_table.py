@@ -1,30 +1,20 @@
 """What a table holds, and what a server reports about one."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass, field, fields
+from typing import Any
 
 import numpy as np
 
 from replayring import _core
-from replayring._arguments import as_float, as_int, as_optional_int, as_text
+from replayring._arguments import as_int, as_text
 from replayring._errors import InvalidArgument
 from replayring._samplers import Prioritized, Queue, SamplesPerInsert
 from replayring._tree import flatten, nest
 
-_CorePrioritized: TypeAlias = tuple[str, int | None, int | None, str, int, int, float]
-_CoreQueue: TypeAlias = tuple[str, int, int, str, int, str]
-CoreTable: TypeAlias = tuple[
-    str,
-    Sequence[tuple[str, str, Sequence[int]]],
-    int,
-    int,
-    str,
-    int,
-    Sequence[_CorePrioritized],
-    Sequence[_CoreQueue],
-    tuple[float, str, float] | None,
-]
+# These map a field of the messages Sampler and Table in replay.proto to the class that stands for its message.
+SAMPLER_KINDS: dict[str, type] = {"prioritized": Prioritized, "queue": Queue}
+TABLE_PARTS: dict[str, type] = {"limiter": SamplesPerInsert}
 
 
 @dataclass(frozen=True, init=False)
@@ -33,7 +23,7 @@ class Field:
 
     Args:
         dtype: A name such as "float32", or a NumPy or torch dtype.
-        shape: That of one step.
+        shape: The shape of one step.
     """
 
     dtype: str
@@ -51,13 +41,13 @@ class Table:
     """One ring of `capacity` steps for each of `num_envs` environments.
 
     Args:
-        name: What clients call it by.
-        fields: Names to a `Field`, or to a further mapping for a group.
+        name: The name that clients use for the table.
+        fields: Maps each name to a `Field`, or to a further mapping for a group.
         num_envs: How many rings there are.
-        capacity: Steps in each ring. A new step then overwrites the oldest.
+        capacity: How many steps each ring holds. In a full ring, a new step overwrites the oldest.
         device: Where the rings live: "cpu", or one of the server's GPUs, such as "cuda:0".
         min_steps: Sampling waits until the table holds this many steps.
-        samplers: Names to a `Prioritized` or a `Queue`. Each is an index over the same steps.
+        samplers: Maps each name to a `Prioritized` or a `Queue`. Each is an index over the same steps.
         limiter: Holds actors or learners back, to keep their ratio.
     """
 
@@ -74,7 +64,7 @@ class Table:
     def __post_init__(self) -> None:
         if not isinstance(self.fields, Mapping):
             raise InvalidArgument(f"fields must map names to replayring.Field, got {self.fields!r}")
-        for name in ("num_envs", "capacity", "min_steps"):
+        for name in (setting.name for setting in fields(Table) if setting.type is int):
             object.__setattr__(self, name, as_int(name, getattr(self, name)))
         if not isinstance(self.samplers, Mapping | None):
             raise InvalidArgument(f"samplers must map names to replayring.Prioritized or Queue, got {self.samplers!r}")
@@ -88,11 +78,11 @@ class TableInfo:
     """A table and its counters at one moment.
 
     Attributes:
-        table: Its configuration.
-        steps: Stored now.
+        table: The table's settings.
+        steps: How many steps are stored now.
         appended: Steps ever appended, overwritten and cleared ones included.
         sampled: Slices ever drawn. `read` is not counted.
-        writers: How many hold a lease now.
+        writers: How many writers hold a lease now.
         dropped: Slices that a queue lost to overwriting.
         stale_updates: Ids that an update skipped, because their steps were gone.
     """
@@ -106,70 +96,46 @@ class TableInfo:
     stale_updates: int
 
 
-def _samplers_to_core(table: Table) -> tuple[list[_CorePrioritized], list[_CoreQueue]]:
-    prioritized: list[_CorePrioritized] = []
-    queues: list[_CoreQueue] = []
-    for key, sampler in table.samplers.items():
-        name = as_text("a sampler's name", key)
-        if not isinstance(sampler, Prioritized | Queue):
-            raise InvalidArgument(
-                f"table {table.name!r}, sampler {name!r}: expected a replayring.Prioritized or Queue, got {sampler!r}"
-            )
-        boundary = as_text("boundary", sampler.boundary)
-        period, history = as_int("period", sampler.period), as_int("history", sampler.history)
-        if isinstance(sampler, Queue):
-            on_full = as_text("on_full", sampler.on_full)
-            queues.append((name, as_int("length", sampler.length), period, boundary, history, on_full))
-        else:
-            length, n_step = as_optional_int("length", sampler.length), as_optional_int("n_step", sampler.n_step)
-            prioritized.append((name, length, n_step, boundary, period, history, as_float("alpha", sampler.alpha)))
-    return prioritized, queues
+def _settings(value: Any, kind: Any, label: str) -> dict[str, Any]:
+    """Returns the attributes of a `kind`, without those that are None by default and have been left so."""
+    if not isinstance(value, kind):
+        raise InvalidArgument(f"{label}: expected a replayring.{kind.__name__}, got {value!r}")
+    attributes = ((setting, getattr(value, setting.name)) for setting in fields(kind))
+    return {setting.name: given for setting, given in attributes if given is not None or setting.default is not None}
 
 
-def _limiter_to_core(limiter: SamplesPerInsert | None) -> tuple[float, str, float] | None:
-    if limiter is None:
-        return None
-    if not isinstance(limiter, SamplesPerInsert):
-        raise InvalidArgument(f"limiter must be a replayring.SamplesPerInsert, got {limiter!r}")
-    return as_float("ratio", limiter.ratio), as_text("unit", limiter.unit), as_float("tolerance", limiter.tolerance)
+def _sampler_settings(sampler: Any, label: str) -> dict[str, Any]:
+    for key, kind in SAMPLER_KINDS.items():
+        if isinstance(sampler, kind):
+            return {key: _settings(sampler, kind, label)}
+    kinds = " or ".join(kind.__name__ for kind in SAMPLER_KINDS.values())
+    raise InvalidArgument(f"{label}: expected a replayring.{kinds}, got {sampler!r}")
 
 
-def to_core(table: Table) -> CoreTable:
-    if not isinstance(table, Table):
-        raise InvalidArgument(f"expected a replayring.Table, got {table!r}")
-    fields = []
-    for name, leaf in flatten(table.fields):
-        if not isinstance(leaf, Field):
-            raise InvalidArgument(f"table {table.name!r}, field {name!r}: expected a replayring.Field, got {leaf!r}")
-        fields.append((name, leaf.dtype, leaf.shape))
-    return (
-        as_text("a table's name", table.name),
-        fields,
-        table.num_envs,
-        table.capacity,
-        as_text("device", str(table.device)),
-        table.min_steps,
-        *_samplers_to_core(table),
-        _limiter_to_core(table.limiter),
-    )
+def to_core(table: Table) -> dict[str, Any]:
+    """Returns the table in the form of its message in replay.proto. The extension module checks each value's type."""
+    settings = _settings(table, Table, "table")
+    label = "table " + repr(as_text("a table's name", table.name))
+    settings["device"] = str(table.device)  # It may be a torch.device.
+    settings["fields"] = [
+        {"name": name} | _settings(leaf, Field, f"{label}, field {name!r}") for name, leaf in flatten(table.fields)
+    ]
+    settings["samplers"] = [
+        {"name": as_text("a sampler's name", name)} | _sampler_settings(sampler, f"{label}, sampler {name!r}")
+        for name, sampler in table.samplers.items()
+    ]
+    for key in TABLE_PARTS.keys() & settings.keys():
+        settings[key] = _settings(settings[key], TABLE_PARTS[key], f"{label}, {key}")
+    return settings
 
 
-def from_core(table: Any) -> Table:
-    name, fields, num_envs, capacity, device, min_steps, prioritized, queues, limiter = table
-    samplers: dict[str, Prioritized | Queue] = {}
-    for key, length, n_step, boundary, period, history, alpha in prioritized:
-        samplers[key] = Prioritized(
-            length=length, n_step=n_step, boundary=boundary, period=period, history=history, alpha=alpha
-        )
-    for key, length, period, boundary, history, on_full in queues:
-        samplers[key] = Queue(length=length, period=period, boundary=boundary, history=history, on_full=on_full)
-    return Table(
-        name,
-        {leaf: Field(dtype, shape) for leaf, dtype, shape in fields},
-        num_envs=num_envs,
-        capacity=capacity,
-        device=device,
-        min_steps=min_steps,
-        samplers=samplers,
-        limiter=limiter and SamplesPerInsert(limiter[0], unit=limiter[1], tolerance=limiter[2]),
-    )
+def from_core(settings: dict[str, Any]) -> Table:
+    """The inverse of `to_core`. It uses `settings` up."""
+    leaves = {leaf.pop("name"): Field(**leaf) for leaf in settings["fields"]}
+    samplers = {}
+    for sampler in settings["samplers"]:
+        name = sampler.pop("name")
+        key, own = sampler.popitem()
+        samplers[name] = SAMPLER_KINDS[key](**own)
+    parts = {key: kind(**settings[key]) for key, kind in TABLE_PARTS.items() if key in settings}
+    return Table(**settings | parts | {"fields": leaves, "samplers": samplers})

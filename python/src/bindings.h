@@ -17,21 +17,13 @@ namespace replayring::python {
 
 using Seconds = std::optional<double>;  // None is the client's timeout, and infinity is no limit.
 using Object = std::optional<nb::object>;
-using Names = std::vector<std::string>;
+using Keywords = nb::typed<nb::dict, nb::str, nb::any>;
 
 inline Timeout ToTimeout(Seconds seconds) { return seconds ? Timeout(*seconds) : Timeout(); }
 
-// Their members are in the order of the structs', with a name first.
-using FieldTuple = std::tuple<std::string, std::string, std::vector<int64_t>>;
-using PrioritizedTuple =
-    std::tuple<std::string, std::optional<int64_t>, std::optional<int64_t>, std::string, int64_t, int64_t, double>;
-using QueueTuple = std::tuple<std::string, int64_t, int64_t, std::string, int64_t, std::string>;
-using LimiterTuple = std::tuple<double, std::string, double>;
-using TableTuple = std::tuple<std::string, std::vector<FieldTuple>, int64_t, int64_t, std::string, int64_t,
-                              std::vector<PrioritizedTuple>, std::vector<QueueTuple>, std::optional<LimiterTuple>>;
-
-Table ToTable(const TableTuple& tuple);
-TableTuple FromTable(const Table& table);
+// The package gives and takes a table's settings as nested dicts and lists, in the form of the message v1::Table.
+Table ToTable(const Keywords& settings);
+Keywords FromTable(const Table& table);
 
 void BindEnding(nb::module_& module);
 void BindOptions(nb::module_& module);

@@ -37,8 +37,8 @@ void BindClient(nb::module_& module) {
   client.def("transport", &Client::transport)
       .def("shards", &Client::shards)
       .def("create_table",
-           [](const Client& self, const TableTuple& tuple, Seconds timeout) {
-             const Table table = ToTable(tuple);
+           [](const Client& self, const Keywords& settings, Seconds timeout) {
+             const Table table = ToTable(settings);
              Blocking([&] { return self.CreateTable(table, ToTimeout(timeout)); });
            })
       .def("delete_table",
@@ -93,9 +93,9 @@ void BindServer(nb::module_& module) {
       .def("client", [](const Server& self, const ClientOptions& options) { return Check(self.client(options)); })
       .def("stop", [](Server& self) { Blocking([&] { return self.Shutdown(); }); });
 
-  module.def("start_server", [](const std::vector<TableTuple>& tuples, const ServerOptions& options) {
+  module.def("start_server", [](const std::vector<Keywords>& settings, const ServerOptions& options) {
     std::vector<Table> tables;
-    std::ranges::transform(tuples, std::back_inserter(tables), ToTable);
+    std::ranges::transform(settings, std::back_inserter(tables), ToTable);
     return Blocking([&] { return Server::Start(tables, options); });
   });
 }
@@ -110,7 +110,7 @@ NB_MODULE(_core, module) {
   QuietenGrpc();
   module.attr("version") = REPLAYRING_VERSION;
   module.def("dtype_name", [](std::string_view name) { return DTypeName(Check(ParseDType(name))); });
-  module.def("check_table", [](const TableTuple& tuple) { Check(ToTable(tuple).Validate()); });
+  module.def("check_table", [](const Keywords& settings) { ToTable(settings); });
   module.attr("STRUCTURE_NAME") = Weights::kStructureName;
   BindEnding(module);
   BindMemory(module);

@@ -1,4 +1,4 @@
-// The settings of clients and servers. Their long calls stop on Ctrl-C.
+// Binds the options of clients and servers. Both get a hook that lets Ctrl-C stop their long calls.
 #include "core/request/choices.h"
 #include "python/src/bindings.h"
 #include "replayring/server.h"

@@ -1,47 +1,26 @@
-// Batches, streams, and the updates that refer to them.
-#include "core/request/choices.h"
-#include "python/src/bindings.h"
+// Binds batches, streams, and the updates that refer to them.
+#include "core/request/query.h"
+#include "python/src/arguments.h"
 
 namespace replayring::python {
 namespace {
 
-using StackTuples = std::vector<std::tuple<std::string, int64_t, std::string>>;
 using Number = std::optional<int64_t>;
-using Seed = std::optional<uint64_t>;
 
-// The arguments that a draw shares with its stream.
-using SliceArguments =
-    std::tuple<int64_t, Number, std::optional<std::string>, std::string, Number, Names, bool, StackTuples, Seed>;
-using TransitionArguments = std::tuple<int64_t, Number, double, std::string, std::string, Names, StackTuples, Seed>;
-
-std::vector<Stack> ToStacks(const StackTuples& tuples) {
-  std::vector<Stack> stacks;
-  stacks.reserve(tuples.size());
-  for (const auto& [field, frames, pad] : tuples) stacks.push_back({field, frames, Check(ParseChoice<StackPad>(pad))});
-  return stacks;
-}
-
+// Takes each sample option that `Options` has from `keywords`, which are the arguments of the package's method.
 template <typename Options>
-Options ToOptions(const SliceArguments& arguments, Seconds timeout) {
-  const auto& [batch_size, length, boundary, sampler, min_batch_size, fields, time_major, stack, seed] = arguments;
-  return {batch_size,
-          length,
-          boundary ? std::optional(Check(ParseChoice<Boundary>(*boundary))) : std::nullopt,
-          sampler,
-          min_batch_size,
-          fields,
-          time_major,
-          ToStacks(stack),
-          seed,
-          {},
-          ToTimeout(timeout)};
-}
-
-template <typename Options>
-Options ToOptions(const TransitionArguments& arguments, Seconds timeout) {
-  const auto& [batch_size, n_step, gamma, reward, sampler, fields, stack, seed] = arguments;
-  Options options{batch_size, n_step, gamma, reward, sampler, fields, ToStacks(stack), seed};
-  options.timeout = ToTimeout(timeout);
+Options ToOptions(const Keywords& keywords, Seconds timeout) {
+  Options options{.timeout = ToTimeout(timeout)};
+  const auto convert = [&](auto member) {
+    // Each option has a type of its own, and so a key of its own, which lives as long as the process.
+    static PyObject* const kKey = PyUnicode_InternFromString(std::string(member.name).c_str());
+    PyObject* const value = kKey != nullptr ? PyDict_GetItem(keywords.ptr(), kKey) : nullptr;
+    if (value == nullptr) throw nb::key_error(std::string(member.name).c_str());
+    Convert(member.name, value, member.in(options));
+  };
+  ForEachOption<Options, DrawRequest>(convert);
+  ForEachOption<Options, TransitionRequest>(convert);
+  ForEachOption<Options, Query>(convert);
   return options;
 }
 
@@ -91,11 +70,12 @@ void BindUpdates(nb::class_<Client>& client) {
   client
       .def("update_priorities",
            [](const Client& self, std::string_view table, const nb::bytes& bytes, const Object& priorities,
-              std::string sampler, Seconds timeout) {
+              const Object& sampler, Seconds timeout) {
              const std::vector<SliceId> ids = ToIds(bytes);
              const Array array =
                  ToArray(priorities.value_or(nb::none()), Access::kRead, {"table", table, "priorities"});
-             const PriorityOptions options{std::move(sampler), ToTimeout(timeout)};
+             PriorityOptions options{.timeout = ToTimeout(timeout)};
+             Convert("sampler", sampler.value_or(nb::none()), options.sampler);
              Blocking([&] { return self.UpdatePriorities(table, ids, array, options); });
            })
       .def("update", [](const Client& self, std::string_view table, const nb::bytes& bytes, const Object& values,
@@ -115,41 +95,38 @@ void BindSampling(nb::module_& module, nb::class_<Client>& client) {
   BindStream<Transitions>(module, "TransitionStream");
   BindUpdates(client);
   client
-      .def("sample",
-           [](const Client& self, std::string_view table, const SliceArguments& arguments, const Object& out,
-              Seconds timeout) {
-             auto options = ToOptions<SampleOptions>(arguments, timeout);
-             options.out = ToOut(table, out);
-             return Blocking([&] { return self.Sample(table, options); });
-           })
+      .def(
+          "sample",
+          [](const Client& self, std::string_view table, const Keywords& keywords, const Object& out, Seconds timeout) {
+            auto options = ToOptions<SampleOptions>(keywords, timeout);
+            options.out = ToOut(table, out);
+            return Blocking([&] { return self.Sample(table, options); });
+          })
       .def("stream",
-           [](const Client& self, std::string_view table, const SliceArguments& arguments, Number prefetch,
-              Seconds timeout) {
-             auto options = ToOptions<StreamOptions>(arguments, timeout);
+           [](const Client& self, std::string_view table, const Keywords& keywords, Number prefetch, Seconds timeout) {
+             auto options = ToOptions<StreamOptions>(keywords, timeout);
              options.prefetch = prefetch;
              return Blocking([&] { return self.Stream(table, options); });
            })
       .def("sample_transitions",
-           [](const Client& self, std::string_view table, const TransitionArguments& arguments, Seconds timeout) {
-             const auto options = ToOptions<TransitionOptions>(arguments, timeout);
+           [](const Client& self, std::string_view table, const Keywords& keywords, Seconds timeout) {
+             const auto options = ToOptions<TransitionOptions>(keywords, timeout);
              return Blocking([&] { return self.SampleTransitions(table, options); });
            })
       .def("stream_transitions",
-           [](const Client& self, std::string_view table, const TransitionArguments& arguments, Number prefetch,
-              Seconds timeout) {
-             auto options = ToOptions<TransitionStreamOptions>(arguments, timeout);
+           [](const Client& self, std::string_view table, const Keywords& keywords, Number prefetch, Seconds timeout) {
+             auto options = ToOptions<TransitionStreamOptions>(keywords, timeout);
              options.prefetch = prefetch;
              return Blocking([&] { return self.StreamTransitions(table, options); });
            })
-      .def("read",
-           [](const Client& self, std::string_view table, const Object& envs, const Object& starts, int64_t length,
-              Names fields, bool time_major, const StackTuples& stack, const Object& out, Seconds timeout) {
-             const std::vector<int64_t> env_ids = ToIntegers(envs.value_or(nb::none()), {"table", table, "envs"});
-             const std::vector<int64_t> steps = ToIntegers(starts.value_or(nb::none()), {"table", table, "starts"});
-             const ReadOptions options{length,          std::move(fields), time_major,
-                                       ToStacks(stack), ToOut(table, out), ToTimeout(timeout)};
-             return Blocking([&] { return self.Read(table, env_ids, steps, options); });
-           });
+      .def("read", [](const Client& self, std::string_view table, const Object& envs, const Object& starts,
+                      const Keywords& keywords, const Object& out, Seconds timeout) {
+        const std::vector<int64_t> env_ids = ToIntegers(envs.value_or(nb::none()), {"table", table, "envs"});
+        const std::vector<int64_t> steps = ToIntegers(starts.value_or(nb::none()), {"table", table, "starts"});
+        auto options = ToOptions<ReadOptions>(keywords, timeout);
+        options.out = ToOut(table, out);
+        return Blocking([&] { return self.Read(table, env_ids, steps, options); });
+      });
 }
 
 }  // namespace replayring::python

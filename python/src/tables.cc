@@ -1,50 +1,84 @@
-#include "core/request/choices.h"
-#include "python/src/bindings.h"
+// Converts a table's settings between Python's dicts and C++, by way of their protobuf message.
+#include "core/request/reflection.h"
+#include "core/request/settings.h"
+#include "python/src/arguments.h"
 
 namespace replayring::python {
+namespace {
 
-Table ToTable(const TableTuple& tuple) {
-  const auto& [name, fields, num_envs, capacity, device, min_steps, prioritized, queues, limiter] = tuple;
-  Table table{name, {}, num_envs, capacity, device, min_steps};
-  for (const auto& [field, dtype, shape] : fields) {
-    table.fields.push_back({field, Check(ParseDType(dtype)), Shape(shape.begin(), shape.end())});
-  }
-  for (const auto& [sampler, length, n_step, boundary, period, history, alpha] : prioritized) {
-    table.samplers.push_back(
-        {sampler, Prioritized{length, n_step, Check(ParseChoice<Boundary>(boundary)), period, history, alpha}});
-  }
-  for (const auto& [sampler, length, period, boundary, history, on_full] : queues) {
-    table.samplers.push_back({sampler, Queue{length, period, Check(ParseChoice<Boundary>(boundary)), history,
-                                             Check(ParseChoice<OnFull>(on_full))}});
-  }
-  if (limiter) {
-    const auto& [ratio, unit, tolerance] = *limiter;
-    table.limiter = SamplesPerInsert{ratio, Check(ParseChoice<SampleUnit>(unit)), tolerance};
-  }
-  return table;
+void FillMessage(nb::handle settings, SettingsMessage& message);
+
+template <typename T>
+SettingValue ConvertSetting(const Setting& setting, nb::handle value) {
+  T result{};
+  Convert(NameOf(setting), value, result);
+  return result;
 }
 
-TableTuple FromTable(const Table& table) {
-  std::vector<FieldTuple> fields;
-  fields.reserve(table.fields.size());
-  for (const Field& field : table.fields) {
-    fields.emplace_back(field.name, DTypeName(field.dtype), std::vector(field.shape.begin(), field.shape.end()));
+void AddPythonValue(nb::handle value, SettingsMessage& message, const Setting& setting) {
+  switch (setting.cpp_type()) {
+    case Setting::CPPTYPE_MESSAGE:
+      return FillMessage(value, AddMessage(message, setting));
+    case Setting::CPPTYPE_BOOL:
+      return Check(AddValue(message, setting, ConvertSetting<bool>(setting, value)));
+    case Setting::CPPTYPE_INT64:
+      return Check(AddValue(message, setting, ConvertSetting<int64_t>(setting, value)));
+    case Setting::CPPTYPE_DOUBLE:
+      return Check(AddValue(message, setting, ConvertSetting<double>(setting, value)));
+    default:
+      return Check(AddValue(message, setting, ToText(NameOf(setting), value)));
   }
-  std::vector<PrioritizedTuple> prioritized;
-  std::vector<QueueTuple> queues;
-  for (const auto& [name, kind] : table.samplers) {
-    if (const auto* queue = std::get_if<Queue>(&kind)) {
-      queues.emplace_back(name, queue->length, queue->period, WordFor(queue->boundary), queue->history,
-                          WordFor(queue->on_full));
+}
+
+void FillMessage(nb::handle settings, SettingsMessage& message) {
+  for (const auto& [key, value] : nb::cast<nb::dict>(settings)) {
+    const auto name = nb::cast<std::string>(key);
+    const Setting* const setting = message.GetDescriptor()->FindFieldByName(name);
+    if (setting == nullptr) throw nb::key_error(name.c_str());
+    if (!setting->is_repeated()) {
+      AddPythonValue(value, message, *setting);
+    } else if (nb::isinstance<nb::list>(value) || nb::isinstance<nb::tuple>(value)) {
+      for (const nb::handle item : value) AddPythonValue(item, message, *setting);
     } else {
-      const auto& per = std::get<Prioritized>(kind);
-      prioritized.emplace_back(name, per.length, per.n_step, WordFor(per.boundary), per.period, per.history, per.alpha);
+      Check(InvalidArgument("{} must be a list or a tuple", name));
     }
   }
-  std::optional<LimiterTuple> limiter;
-  if (table.limiter) limiter.emplace(table.limiter->ratio, WordFor(table.limiter->unit), table.limiter->tolerance);
-  return {table.name,      fields,      table.num_envs, table.capacity, table.device,
-          table.min_steps, prioritized, queues,         limiter};
+}
+
+nb::dict ToDict(const SettingsMessage& message);
+
+struct ValueToPython {
+  nb::object operator()(const SettingsMessage* message) const { return ToDict(*message); }
+  nb::object operator()(const auto& value) const { return nb::cast(value); }
+};
+
+// A setting that is left out gets no key.
+nb::dict ToDict(const SettingsMessage& message) {
+  nb::dict settings;
+  for (const Setting* setting : SettingsOf(*message.GetDescriptor())) {
+    nb::list values;
+    for (const SettingValue& value : GetValues(message, *setting)) values.append(std::visit(ValueToPython(), value));
+    if (setting->is_repeated()) {
+      settings[NameOf(*setting).c_str()] = nb::tuple(values);
+    } else if (values.size() > 0) {
+      settings[NameOf(*setting).c_str()] = nb::object(values[0]);
+    }
+  }
+  return settings;
+}
+
+}  // namespace
+
+Table ToTable(const Keywords& settings) {
+  v1::Table message;
+  FillMessage(settings, message);
+  return Check(DecodeTable(message));
+}
+
+Keywords FromTable(const Table& table) {
+  v1::Table message;
+  EncodeTable(table, message);
+  return ToDict(message);
 }
 
 }  // namespace replayring::python

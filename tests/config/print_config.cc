@@ -36,7 +36,7 @@ Json ToJson(const Queue& sampler) {
           {"period", sampler.period},
           {"boundary", WordFor(sampler.boundary)},
           {"history", sampler.history},
-          {"on_full", WordFor(sampler.on_full)}};
+          {"on_full", sampler.on_full == OnFull::kDrop ? "drop" : "block"}};
 }
 
 Json ToJson(const SamplesPerInsert& limiter) {

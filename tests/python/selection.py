@@ -16,7 +16,7 @@ CPU_ONLY = {
     *("gymnasium", "gymnasium_failures", "gymnasium_spaces", "imports", "paused_server", "shared_memory"),
     *("cmake_package", "deploy", "limits", "metrics", "shm_socket", "tls", "tokens", "top", "waits", "weights"),
     *("shard_loss", "shard_names", "torch_dataset", "config_meaning", "process_end", "other_users", "addresses"),
-    *("memory_limit", "slow_links", "passing_faults", "shard_pacing", "weight_versions", "gpu_verify"),
+    *("settings", "memory_limit", "slow_links", "passing_faults", "shard_pacing", "weight_versions", "gpu_verify"),
     *("gymnasium_autoreset", "gymnasium_endings", "gymnasium_jax", "gymnasium_model", "gymnasium_spec"),
     *("gymnasium_values", "pytrees", "weight_trees", "workers", "kept_arrays", "layers"),
 }

@@ -28,8 +28,12 @@ def service():
     return _pool().FindServiceByName("replayring.v1.ReplayService")
 
 
+def descriptor(name):
+    return _pool().FindMessageTypeByName(f"replayring.v1.{name}")
+
+
 def message(name, /, **fields):
-    return message_factory.GetMessageClass(_pool().FindMessageTypeByName(f"replayring.v1.{name}"))(**fields)
+    return message_factory.GetMessageClass(descriptor(name))(**fields)
 
 
 def call(server, method, request=b"", authorization=None):

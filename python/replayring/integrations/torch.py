@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from replayring._arguments import as_bool, as_float, as_seed, as_text
+from replayring._arguments import as_bool, as_float, as_text, as_unsigned
 from replayring._batch import Batch, Transitions
 from replayring._client import Client
 from replayring._errors import InvalidArgument
@@ -62,7 +62,7 @@ class ReplayDataset(IterableDataset[Sample]):
         self._table = as_text("table", table)
         self._stream: Any = Client.stream_transitions if as_bool("transitions", transitions) else Client.stream
         self._beta = as_float("beta", beta)
-        self._seed = as_seed(seed)
+        self._seed = None if seed is None else as_unsigned("seed", seed)
         self._epochs = None if seed is None else EpochCounter()
         self._options = options
         try:
