@@ -52,6 +52,7 @@ void RaceScalarHotByThreads();
 
 void BenchGather();
 void BenchKernels();
+void BenchScaling();
 void BenchScatter();
 void BenchSelection();
 void BenchMemory();

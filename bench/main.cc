@@ -19,6 +19,7 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): a failu
                                                          {"gather", bench::BenchGather},
                                                          {"kernels", bench::BenchKernels},
                                                          {"overheads", bench::BenchOverheads},
+                                                         {"scaling", bench::BenchScaling},
                                                          {"scatter", bench::BenchScatter},
                                                          {"selection", bench::BenchSelection},
                                                          {"vector-ops", bench::BenchVectorOps}});

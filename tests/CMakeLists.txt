@@ -20,18 +20,19 @@ if(REPLAYRING_GRPC)
 endif()
 
 replayring_test(concurrency_test
-  SOURCES core/checkpoint/checkpoint_test.cc core/table/concurrency_test.cc
+  SOURCES core/checkpoint/checkpoint_test.cc core/table/concurrency_test.cc core/table/seams_test.cc
   LIBRARIES replayring_client)
 replayring_test(core_test
   SOURCES core/selection/uniform_test.cc core/device/kernels_test.cc core/table/leases_test.cc
-          core/memory/memory_test.cc core/selection/priority_tree_test.cc
+          core/memory/memory_test.cc core/selection/priority_tree_test.cc core/table/snapshot_test.cc
+          core/table/turns_test.cc
   LIBRARIES replayring_client hwy::hwy)
 # So that the test of each instruction set knows which ones were built.
 get_target_property(core_definitions replayring_core COMPILE_DEFINITIONS)
 target_compile_definitions(core_test PRIVATE ${core_definitions})
 
 replayring_test(request_test
-  SOURCES core/request/settings_test.cc
+  SOURCES core/checkpoint/format_test.cc core/request/settings_test.cc
   LIBRARIES replayring_client)
 
 if(REPLAYRING_GRPC)

@@ -8,12 +8,11 @@
 namespace replayring {
 namespace {
 
-// How many rows of each slice lie in the episode of its first row.
-std::vector<int32_t> RowsInEpisode(const ColumnView& flags, int64_t capacity, int64_t length,
-                                   const NamedSlices& slices) {
+// Counts how many rows of each slice lie in the episode of its first row.
+void CountRowsInEpisode(const ColumnView& flags, int64_t capacity, int64_t length, const NamedSlices& slices,
+                        std::span<int32_t> rows) {
   constexpr size_t kLookahead = 16;
   const size_t count = slices.envs.size();
-  std::vector<int32_t> rows(count);
   for (size_t i = 0; i < count; ++i) {
     if (const size_t next = i + kLookahead; next < count) {
       __builtin_prefetch(flags.Row(slices.envs[next], slices.starts[next] % capacity));
@@ -27,7 +26,6 @@ std::vector<int32_t> RowsInEpisode(const ColumnView& flags, int64_t capacity, in
     }
     rows[i] = taken;
   }
-  return rows;
 }
 
 const Array* CallersArray(const BatchPlan::Source& source, const Arrays& out, const std::string& field) {
@@ -35,6 +33,14 @@ const Array* CallersArray(const BatchPlan::Source& source, const Arrays& out, co
   return array != nullptr && !array->gpu() && source.storage.gpu() == nullptr && array->contiguous(/*first_axis=*/2)
              ? array
              : nullptr;
+}
+
+// A part of a batch that has an array for each field. The first is the rows that were drawn.
+using Part = Arrays BatchData::*;
+
+std::span<const Part> PartsOf(const StartRule& rule) {
+  static constexpr std::array<Part, 2> kParts = {&BatchData::fields, &BatchData::next};
+  return std::span(kParts).first(rule.transitions ? 2 : 1);
 }
 
 constexpr size_t kMetadataArrays = 7;
@@ -57,11 +63,13 @@ std::vector<ArrayType> ListArrays(const BatchPlan::Source& source, int64_t batch
     types.push_back(
         {reward.dtype == DType::kFloat64 ? DType::kFloat64 : DType::kFloat32, Prepend({batch_size}, reward.shape)});
   }
-  for (const ResolvedQuery::Selected& selected : resolved.fields) {
-    const Field& field = source.table.fields[selected.index];
-    const ArrayType type{field.dtype, resolved.ShapeOf(source.table, selected, batch_size)};
-    if (!resolved.Sums(selected.index) && CallersArray(source, out, field.name) == nullptr) types.push_back(type);
-    if (rule.transitions) types.push_back(type);
+  for (const Part part : PartsOf(rule)) {
+    for (const ResolvedQuery::Selected& selected : resolved.fields) {
+      const Field& field = source.table.fields[selected.index];
+      const bool has_array = part == &BatchData::fields &&
+                             (resolved.Sums(selected.index) || CallersArray(source, out, field.name) != nullptr);
+      if (!has_array) types.push_back({field.dtype, resolved.ShapeOf(source.table, selected, batch_size)});
+    }
   }
   return types;
 }
@@ -78,13 +86,12 @@ absl::StatusOr<BatchPlan> BatchPlan::Create(const Source& source, int64_t batch_
   BatchPlan plan;
   const absl::Status status = plan.Allocate(source, batch_size, out, allocate, allocate_on_gpu);
   if (!status.ok()) return Within(Label(source.table), status);
-  const StartRule& rule = source.resolved.rule;
-  const int64_t gathers = rule.transitions ? 2 : 1;
+  const int64_t gathers = std::ssize(plan.plan_.gathers);
   const Kernels::Needs needs{
       .output = plan.batch_.on_gpu.get(),
       .copies = gathers * std::ssize(source.resolved.fields) + std::ssize(source.resolved.rewards) + 1,
       .runs = gathers * batch_size,
-      .stacked_rows = source.query.stack.empty() ? 0 : gathers * batch_size * plan.plan_.now.length};
+      .stacked_rows = source.query.stack.empty() ? 0 : gathers * batch_size * plan.plan_.gathers.front().length};
   RR_ASSIGN_OR_RETURN(plan.launch_, Within(source.table, source.storage.kernels().Prepare(needs)));
   return plan;
 }
@@ -124,94 +131,85 @@ void BatchPlan::LayOut(const Source& source, const Arrays& out, std::vector<Arra
   const StartRule& rule = resolved.rule;
   auto next = std::make_move_iterator(arrays.begin());
 
-  BatchData& batch = batch_;
-  GatherPlan& now = plan_.now;
   rule_ = rule;
-  batch.length = rule.length;
-  batch.time_major = resolved.time_major;
-  for (Array* array :
-       {&batch.flags, &batch.envs, &batch.starts, &batch.probabilities, &batch.rows, &batch.discounts, &summaries_}) {
+  batch_.length = rule.length;
+  batch_.time_major = resolved.time_major;
+  for (Array* array : {&batch_.flags, &batch_.envs, &batch_.starts, &batch_.probabilities, &batch_.rows,
+                       &batch_.discounts, &summaries_}) {
     *array = *next++;
   }
-  now = {.capacity = source.storage.shape().rows,
-         .length = rule.transitions ? 1 : rule.length,
-         .flags = source.storage.flags(),
-         .time_major = resolved.time_major};
-  plan_.next = now;
-  now.summaries = std::span(summaries_.data<uint8_t>(), summaries_.size());
-  std::ranges::fill(now.summaries, kNoSummary);
-  now.copies.reserve(resolved.fields.size() + 1);
-  batch.fields.reserve(resolved.fields.size() + 1);
-  Arrays returns;
-  for (const size_t index : resolved.rewards) {
-    const Field& reward = source.table.fields[index];
-    Array sums = *next++;
-    plan_.rewards.push_back({source.storage.field(index), reward.dtype, sums.bytes()});
-    returns.Add(reward.name, std::move(sums));
+  Arrays sums;
+  for (const size_t index : resolved.rewards) sums.Add(source.table.fields[index].name, *next++);
+
+  plan_.gathers.reserve(PartsOf(rule).size());
+  for (const Part part : PartsOf(rule)) {
+    GatherPlan& gather = plan_.gathers.emplace_back(GatherPlan{.capacity = source.storage.shape().rows,
+                                                               .length = rule.transitions ? 1 : rule.length,
+                                                               .flags = source.storage.flags(),
+                                                               .time_major = resolved.time_major});
+    gather.copies.reserve(resolved.fields.size());
+    (batch_.*part).reserve(resolved.fields.size() + sums.size());
+    for (const ResolvedQuery::Selected& selected : resolved.fields) {
+      const std::string& name = source.table.fields[selected.index].name;
+      if (part == &BatchData::fields && resolved.Sums(selected.index)) {
+        batch_.fields.Add(name, sums.at(name));
+        continue;
+      }
+      const Array* own = part == &BatchData::fields ? CallersArray(source, out, name) : nullptr;
+      Array array = own != nullptr ? Array(*own) : *next++;
+      const GatherPlan::Copy copy = CopyInto(array, source.storage.field(selected.index));
+      if (selected.frames > 0) gather.stacks.push_back({copy, selected.frames, selected.pad == StackPad::kRepeat});
+      if (selected.frames == 0) gather.copies.push_back(copy);
+      (batch_.*part).Add(name, std::move(array));
+    }
   }
 
-  for (const ResolvedQuery::Selected& selected : resolved.fields) {
-    const std::string& name = source.table.fields[selected.index].name;
-    const ColumnView& column = source.storage.field(selected.index);
-    if (resolved.Sums(selected.index)) {
-      batch.fields.Add(name, returns.at(name));
-    } else {
-      const Array* own = CallersArray(source, out, name);
-      Array array = own != nullptr ? Array(*own) : *next++;
-      AddCopy(now, column, selected, array);
-      batch.fields.Add(name, std::move(array));
-    }
-    if (!rule.transitions) continue;
-    Array array = *next++;
-    AddCopy(plan_.next, column, selected, array);
-    batch.next.Add(name, std::move(array));
-  }
-  if (!source.query.transitions) {
-    AddCopy(now, source.storage.flags(), {}, batch.flags);
-    return;
-  }
-  for (const auto& [name, sums] : returns) {
-    if (batch.fields.Find(name) == nullptr) batch.fields.Add(name, sums);
-  }
-  plan_.n_step = rule.length - 1;
-  plan_.gamma = source.query.transitions->gamma;
-  plan_.out_discounts = batch.discounts.data<float>();
-  plan_.out_rows = batch.rows.data<int32_t>();
+  GatherPlan& drawn = plan_.gathers.front();
+  drawn.out_envs = batch_.envs.data<int64_t>();
+  drawn.out_starts = batch_.starts.data<int64_t>();
+  if (source.query.transitions) return PlanTransitions(source, *source.query.transitions, sums);
+  drawn.flags_copy = CopyInto(batch_.flags, source.storage.flags());
+  drawn.summaries = std::span(summaries_.data<uint8_t>(), summaries_.size());
+  std::ranges::fill(drawn.summaries, kNoSummary);
+  if (rule.boundary == Boundary::kPad) valid_rows_ = std::make_unique_for_overwrite<int32_t[]>(batch_.envs.size());
 }
 
-void BatchPlan::AddCopy(GatherPlan& gather, const ColumnView& column, const ResolvedQuery::Selected& selected,
-                        const Array& destination) const {
-  const size_t slice_axis = batch_.time_major ? 1 : 0;
-  const GatherPlan::Copy copy{.from = column,
-                              .out = destination.bytes(),
-                              .slice_stride = destination.strides()[slice_axis],
-                              .step_stride = rule_.transitions ? 0 : destination.strides()[1 - slice_axis]};
-  if (selected.frames > 0) {
-    gather.stacks.push_back({copy, selected.frames, selected.pad == StackPad::kRepeat});
-  } else {
-    gather.copies.push_back(copy);
+void BatchPlan::PlanTransitions(const Source& source, const TransitionRequest& request, const Arrays& sums) {
+  next_starts_ = std::make_unique_for_overwrite<int64_t[]>(batch_.envs.size());
+  plan_.gathers.back().starts = std::span(next_starts_.get(), batch_.envs.size());
+  TransitionPlan& plan = plan_.transitions.emplace(TransitionPlan{.next_starts = next_starts_.get(),
+                                                                  .n_step = rule_.length - 1,
+                                                                  .gamma = request.gamma,
+                                                                  .out_discounts = batch_.discounts.data<float>(),
+                                                                  .out_rows = batch_.rows.data<int32_t>()});
+  for (size_t i = 0; i < sums.size(); ++i) {
+    const auto& [name, array] = sums.item(i);
+    const size_t field = source.resolved.rewards[i];
+    plan.rewards.push_back({source.storage.field(field), source.table.fields[field].dtype, array.bytes()});
+    if (batch_.fields.Find(name) == nullptr) batch_.fields.Add(name, array);
   }
+}
+
+GatherPlan::Copy BatchPlan::CopyInto(const Array& destination, const ColumnView& column) const {
+  const size_t slice_axis = batch_.time_major ? 1 : 0;
+  return {.from = column,
+          .out = destination.bytes(),
+          .slice_stride = destination.strides()[slice_axis],
+          .step_stride = rule_.transitions ? 0 : destination.strides()[1 - slice_axis]};
 }
 
 absl::Status BatchPlan::Gather(const NamedSlices& slices) {
-  GatherPlan& now = plan_.now;
-  now.envs = slices.envs;
-  now.starts = slices.starts;
-  now.out_envs = batch_.envs.data<int64_t>();
-  now.out_starts = batch_.starts.data<int64_t>();
-  if (rule_.transitions) {
-    std::vector<int64_t> next_starts(slices.starts.size());
-    plan_.next.envs = slices.envs;
-    plan_.next.starts = next_starts;
-    plan_.next_starts = next_starts.data();
-    plan_.out_met_final_reward = &batch_.met_final_reward;
-    return launch_->Transitions(plan_);
+  for (GatherPlan& gather : plan_.gathers) gather.envs = slices.envs;
+  GatherPlan& drawn = plan_.gathers.front();
+  drawn.starts = slices.starts;
+  if (plan_.transitions) plan_.transitions->out_met_final_reward = &batch_.met_final_reward;
+  if (valid_rows_ != nullptr) {
+    const std::span<int32_t> rows(valid_rows_.get(), slices.envs.size());
+    CountRowsInEpisode(drawn.flags, drawn.capacity, drawn.length, slices, rows);
+    std::ranges::copy(rows, batch_.rows.data<int32_t>());
+    drawn.valid_rows = rows;
   }
-  std::vector<int32_t> valid_rows;
-  if (rule_.boundary == Boundary::kPad) valid_rows = RowsInEpisode(now.flags, now.capacity, now.length, slices);
-  std::ranges::copy(valid_rows, batch_.rows.data<int32_t>());
-  now.valid_rows = valid_rows;
-  return launch_->Gather(now);
+  return launch_->Draw(plan_);
 }
 
 BatchData BatchPlan::Finish(double probability) && {

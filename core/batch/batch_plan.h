@@ -15,8 +15,9 @@
 
 namespace replayring {
 
-// The memory of one batch and the way to fill it. It is made before any slice is chosen, so that no step stays
-// pinned during an allocation.
+// The memory of one batch and the way to fill it: a list of gathers, each of the query's fields at some rows, into one
+// named part of the batch. It is made before any slice is chosen, so that no row is pinned while its memory is
+// allocated.
 class BatchPlan {
  public:
   struct Source {
@@ -34,7 +35,7 @@ class BatchPlan {
   void Shrink(const Source& source, int64_t batch_size);
 
   // Where selection may put the summaries that it knows. They start as kNoSummary. Empty if none are wanted.
-  std::span<uint8_t> summaries() const { return plan_.now.summaries; }
+  std::span<uint8_t> summaries() const { return plan_.gathers.front().summaries; }
   std::span<double> probabilities() const {
     return {batch_.probabilities.data<double>(), static_cast<size_t>(batch_.probabilities.size())};
   }
@@ -49,15 +50,18 @@ class BatchPlan {
   absl::Status Allocate(const Source& source, int64_t batch_size, const Arrays& out, Allocator allocate,
                         GpuAllocator allocate_on_gpu);
   void LayOut(const Source& source, const Arrays& out, std::vector<Array> arrays);
-  void AddCopy(GatherPlan& gather, const ColumnView& column, const ResolvedQuery::Selected& selected,
-               const Array& destination) const;
+  void PlanTransitions(const Source& source, const TransitionRequest& request, const Arrays& sums);
+  GatherPlan::Copy CopyInto(const Array& destination, const ColumnView& column) const;
 
   StartRule rule_;
   Buffer memory_;
   std::unique_ptr<Launch> launch_;
   BatchData batch_;
   Array summaries_;
-  TransitionPlan plan_;  // Slices use only its `now`, whose last copy is then that of the flags.
+  DrawPlan plan_;
+  // These steer the copies, and so are not kept in the batch, which may be shared with a client.
+  std::unique_ptr<int64_t[]> next_starts_;
+  std::unique_ptr<int32_t[]> valid_rows_;
 };
 
 }  // namespace replayring

@@ -20,8 +20,7 @@ class Launch {
  public:
   virtual ~Launch() = default;
 
-  virtual absl::Status Gather(const GatherPlan& plan) = 0;
-  virtual absl::Status Transitions(const TransitionPlan& plan) = 0;
+  virtual absl::Status Draw(const DrawPlan& plan) = 0;
   virtual absl::Status Append(const AppendPlan& plan) = 0;
   // Reorders the runs.
   virtual absl::Status Scatter(ScatterPlan& plan) = 0;

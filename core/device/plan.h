@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -40,6 +41,7 @@ struct ColumnView {
   }
 };
 
+// Copies some fields of some slices.
 struct GatherPlan {
   // Row t of slice b goes to out + b * slice_stride + t * step_stride.
   struct Copy {
@@ -64,8 +66,10 @@ struct GatherPlan {
   std::vector<Copy> copies = {};
   std::vector<Stack> stacks = {};
   ColumnView flags = {};  // Needed for stacks and transitions.
-  // If given, each slice's summary is worked out here, unless it is known already. The last copy is then that of the
-  // flags, and is made only for slices that have none. Needs a length of kSummarizeFrom or more.
+  // If given, the flags are copied too. They are always on the host.
+  std::optional<Copy> flags_copy = {};
+  // If given, each slice's summary is worked out here, unless it is known already. The flags are then copied only for
+  // slices that have none. It needs a length of kSummarizeFrom or more.
   std::span<uint8_t> summaries = {};
   // If given, they get copies of `envs` and `starts`.
   int64_t* out_envs = nullptr;
@@ -73,7 +77,7 @@ struct GatherPlan {
   bool time_major = false;  // A GPU goes by this and not by the strides: its outputs are contiguous.
 };
 
-// Two gathers of length 1. The second's starts are worked out on the way: n_step on, or at the episode's last row.
+// Works out where each slice of a gather of length 1 leads as a transition: n_step on, or to its episode's last row.
 struct TransitionPlan {
   // A field whose discounted sum over each transition is wanted.
   struct Reward {
@@ -82,9 +86,7 @@ struct TransitionPlan {
     std::byte* out;  // float64 if the field is, and otherwise float32.
   };
 
-  GatherPlan now;
-  GatherPlan next;
-  int64_t* next_starts = nullptr;  // The memory of next.starts.
+  int64_t* next_starts = nullptr;  // A later gather may use these as its starts.
 
   int64_t n_step = 0;
   double gamma = 0;
@@ -93,6 +95,12 @@ struct TransitionPlan {
   int32_t* out_rows = nullptr;
   // If given, the CPU's kernel sets it on meeting an episode's final row with a reward, which no transition includes.
   bool* out_met_final_reward = nullptr;
+};
+
+// All the work of one batch, which a device does in one pass. The gathers have equally many slices, of one length.
+struct DrawPlan {
+  std::vector<GatherPlan> gathers;
+  std::optional<TransitionPlan> transitions = {};  // It is for the first gather's slices, and comes before the gathers.
 };
 
 struct ScatterPlan {
@@ -150,12 +158,12 @@ struct AppendPlan {
   }
 };
 
-// Works out next.starts, the rows and the discounts of transitions [begin, end), from the flags alone.
-void FindTransitionEnds(const TransitionPlan& plan, int64_t begin, int64_t end);
+// Works out the next starts, the rows and the discounts of transitions [begin, end), from the flags alone.
+void FindTransitionEnds(const GatherPlan& now, const TransitionPlan& plan, int64_t begin, int64_t end);
 
 // The CPU's kernels.
 void RunGather(const GatherPlan& plan, Executor& executor);
-void RunTransitions(const TransitionPlan& plan, Executor& executor);
+void RunDraw(const DrawPlan& plan, Executor& executor);
 // Reorders the runs.
 void RunScatter(ScatterPlan& plan, Executor& executor);
 void RunAppend(const AppendPlan& plan, Executor& executor);

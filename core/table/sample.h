@@ -1,4 +1,4 @@
-// The calls that make a batch: allocate, select, gather, deliver. Nothing is allocated for a batch during its turn.
+// The calls that make a batch: allocate, select, gather, deliver.
 #pragma once
 
 #include "core/batch/batch_plan.h"

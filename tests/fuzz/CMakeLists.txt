@@ -1,5 +1,7 @@
 add_library(fuzz_targets STATIC checkpoint.cc fixture.cc input.cc requests.cc shm.cc wire.cc)
 target_link_libraries(fuzz_targets PUBLIC replayring_server replayring_wire)
+target_compile_definitions(fuzz_targets
+  PRIVATE RR_FORMAT_1_CHECKPOINT="${PROJECT_SOURCE_DIR}/tests/python/fixtures/checkpoint-v1.rr")
 
 if(REPLAYRING_SANITIZE MATCHES fuzzer)
   add_executable(fuzzer fuzzer.cc)

@@ -1,4 +1,5 @@
 // Bytes as a checkpoint: the whole file, or records that are given the right checksums.
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -14,6 +15,7 @@ namespace {
 // A part of any other kind is a record of that kind.
 constexpr uint8_t kWholeFile = 64;
 constexpr uint8_t kReconfigure = 65;  // The tables come back with other capacities and samplers.
+constexpr uint8_t kFormat1 = 66;      // The records are those of that format.
 
 absl::Status IgnoreProgress(int64_t /*bytes*/) { return absl::OkStatus(); }
 
@@ -46,13 +48,13 @@ std::vector<Table> Reconfigured() {
 
 FileDescriptor FileOf(const std::vector<Part>& parts) {
   FileDescriptor file = MemoryFile();
-  RecordWriter writer(file);
+  RecordWriter writer(file, std::ranges::count(parts, kFormat1, &Part::kind) > 0 ? 1 : kCheckpointVersion);
   for (const auto& [kind, body] : parts) {
     if (kind == kWholeFile) {
       RR_CHECK(write(file.get(), body.data(), body.size()) == std::ssize(body));
       return file;
     }
-    if (kind == kReconfigure) continue;
+    if (kind == kReconfigure || kind == kFormat1) continue;
     RR_CHECK(writer.Write(static_cast<RecordKind>(kind), std::array{std::as_bytes(std::span(body))}).ok());
   }
   RR_CHECK(writer.Finish().ok());
@@ -93,7 +95,8 @@ std::vector<std::string> CheckpointSeeds() {
   SampleAll(*all.back().tables[0]);
   RR_CHECK(AppendSteps(*all[2].tables[0]).ok());
 
-  std::vector<std::string> seeds;
+  const FileDescriptor old(open(RR_FORMAT_1_CHECKPOINT, O_RDONLY | O_CLOEXEC));
+  std::vector<std::string> seeds = {Join(RecordsOf(old)) + Join({{kFormat1, ""}})};
   for (const Contents& contents : all) {
     const FileDescriptor file = Save(contents);
     std::string bytes(lseek(file.get(), 0, SEEK_END), '\0');

@@ -121,7 +121,7 @@ def test_a_file_in_the_place_of_the_folder_is_refused(tmp_path):
         rr.Server(checkpoint_dir=tmp_path / "file")
 
 
-def test_rings_of_many_chunks_are_saved_as_whole_suffixes_while_appends_go_on(folder, restored):
+def test_rings_of_many_chunks_are_saved_full_while_appends_go_on(folder, restored):
     capacity, width = 300, 2048
     resting = [0, 1, 77, 451]  # The heads of the first rings. The writer goes on with the other two.
     fifo = {"fifo": rr.Queue(length=1, period=1, on_full="drop")}
@@ -167,8 +167,7 @@ def test_rings_of_many_chunks_are_saved_as_whole_suffixes_while_appends_go_on(fo
             assert (batch.is_last[:, 0] == (k % 37 == 36) | (k == heads[batch.env] - 1)).all()
             for env, end in enumerate(heads):
                 steps = k[batch.env == env].tolist()
-                count = min(end, capacity) if env < len(resting) else len(steps)
-                assert steps == list(range(end - count, end))
+                assert steps == list(range(max(0, end - capacity), end))
     assert len(moving) > 1
 
 

@@ -7,8 +7,7 @@ class CpuLaunch final : public Launch {
  public:
   explicit CpuLaunch(Executor& executor) : executor_(executor) {}
 
-  absl::Status Gather(const GatherPlan& plan) override { return Run(RunGather, plan); }
-  absl::Status Transitions(const TransitionPlan& plan) override { return Run(RunTransitions, plan); }
+  absl::Status Draw(const DrawPlan& plan) override { return Run(RunDraw, plan); }
   absl::Status Append(const AppendPlan& plan) override { return Run(RunAppend, plan); }
   absl::Status Scatter(ScatterPlan& plan) override { return Run(RunScatter, plan); }
 

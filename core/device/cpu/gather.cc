@@ -187,18 +187,20 @@ void CopyTile(const GatherPlan& plan, int64_t begin, int64_t end, int64_t first_
   for (; begin < end; begin += kBlock) {
     const int64_t count = std::min(kBlock, end - begin);
     FindPieces(plan, begin, count, first_row, rows, pieces.data());
-    for (const GatherPlan::Copy& copy : std::span(plan.copies).first(plan.copies.size() - (summarize ? 1 : 0))) {
-      CopyBlock(copy, pieces.data(), count, rows, copy.out + begin * copy.slice_stride + first_row * copy.step_stride,
-                stream);
-    }
+    const auto copy_block = [&](const GatherPlan::Copy& copy) HWY_ATTR {
+      std::byte* const out = copy.out + begin * copy.slice_stride + first_row * copy.step_stride;
+      CopyBlock(copy, pieces.data(), count, rows, out, stream);
+    };
+    for (const GatherPlan::Copy& copy : plan.copies) copy_block(copy);
+    if (plan.flags_copy && !summarize) copy_block(*plan.flags_copy);
     if (first_row != 0) continue;  // The rest is done for whole slices, even if the fields are cut along time.
     if (plan.out_envs != nullptr) {
       std::copy_n(&plan.envs[begin], count, plan.out_envs + begin);
       std::copy_n(&plan.starts[begin], count, plan.out_starts + begin);
     }
-    if (summarize) {
+    if (plan.flags_copy && summarize) {
       if (rows != plan.length) FindPieces(plan, begin, count, 0, plan.length, pieces.data());
-      const GatherPlan::Copy& flags = plan.copies.back();
+      const GatherPlan::Copy& flags = *plan.flags_copy;
       SummarizeFlags(flags, pieces.data(), count, plan.length, flags.out + begin * flags.slice_stride,
                      plan.summaries.data() + begin);
     }
@@ -214,34 +216,11 @@ namespace replayring {
 
 HWY_EXPORT(CopyTile);
 
-int64_t GatheredBytes(const GatherPlan& plan) {
-  int64_t row_bytes = 0;
-  for (const GatherPlan::Copy& copy : plan.copies) row_bytes += copy.from.row_bytes;
-  for (const GatherPlan::Stack& stack : plan.stacks) row_bytes += stack.frames * stack.copy.from.row_bytes;
-  return std::ssize(plan.envs) * plan.length * row_bytes;
-}
-
 void GatherTile(const GatherPlan& plan, const Tile& tile, int64_t bytes) {
   // A smaller batch is better left in the last-level cache, where its reader will look for it.
   constexpr int64_t kStreamFrom = int64_t{16} << 20;
   HWY_DYNAMIC_DISPATCH(CopyTile)(plan, tile.begin, tile.end, tile.first_row, tile.rows, bytes >= kStreamFrom);
   GatherStacks(plan, tile);
-}
-
-void RunGather(const GatherPlan& plan, Executor& executor) {
-  const int64_t slices = std::ssize(plan.envs);
-  if (slices == 0) return;
-  const int64_t bytes = GatheredBytes(plan);
-  const int64_t tasks = executor.TasksFor(bytes, slices * (std::ssize(plan.copies) + std::ssize(plan.stacks)));
-  const int64_t groups = std::min(tasks, slices);
-  const int64_t parts = std::min(tasks / groups, plan.length);  // A few long slices are cut along time too.
-  executor.Run(groups * parts, [&](int64_t task) {
-    const int64_t group = task / parts;
-    const int64_t part = task % parts;
-    const int64_t first_row = plan.length * part / parts;
-    const int64_t rows = plan.length * (part + 1) / parts - first_row;
-    GatherTile(plan, {slices * group / groups, slices * (group + 1) / groups, first_row, rows}, bytes);
-  });
 }
 
 }  // namespace replayring

@@ -15,12 +15,11 @@ struct Tile {
   int64_t rows;
 };
 
-// What all of the plan writes.
-int64_t GatheredBytes(const GatherPlan& plan);
-
 // `bytes` is the size of the whole batch.
 void GatherTile(const GatherPlan& plan, const Tile& tile, int64_t bytes);
 // The part of that which is for stacked fields.
 void GatherStacks(const GatherPlan& plan, const Tile& tile);
+// Finds the ends of the tile's transitions, and sums their rewards.
+void FollowTransitions(const GatherPlan& now, const TransitionPlan& plan, const Tile& tile);
 
 }  // namespace replayring

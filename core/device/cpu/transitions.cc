@@ -1,4 +1,4 @@
-// Gathers transitions: each task finds where its own end, sums their rewards and copies their two rows.
+// Finds where transitions end, and sums their rewards.
 #include <algorithm>
 #include <atomic>
 #include <cmath>
@@ -14,8 +14,8 @@ namespace {
 constexpr int64_t kTransitionsAhead = 12;
 
 template <typename Return>
-void SumRewards(const TransitionPlan& plan, const TransitionPlan::Reward& reward, int64_t begin, int64_t end) {
-  const GatherPlan& now = plan.now;
+void SumRewards(const GatherPlan& now, const TransitionPlan& plan, const TransitionPlan::Reward& reward, int64_t begin,
+                int64_t end) {
   const Divider ring(now.capacity);
   const DoubleLoader load = LoaderOf(reward.dtype);
   const int64_t element_bytes = DTypeSize(reward.dtype);
@@ -46,8 +46,7 @@ void SumRewards(const TransitionPlan& plan, const TransitionPlan::Reward& reward
 
 }  // namespace
 
-void FindTransitionEnds(const TransitionPlan& plan, int64_t begin, int64_t end) {
-  const GatherPlan& now = plan.now;
+void FindTransitionEnds(const GatherPlan& now, const TransitionPlan& plan, int64_t begin, int64_t end) {
   const Divider ring(now.capacity);
   for (int64_t i = begin; i < end; ++i) {
     if (const int64_t next = i + kTransitionsAhead; next < end) {
@@ -66,20 +65,11 @@ void FindTransitionEnds(const TransitionPlan& plan, int64_t begin, int64_t end) 
   }
 }
 
-void RunTransitions(const TransitionPlan& plan, Executor& executor) {
-  const int64_t count = std::ssize(plan.now.envs);
-  const int64_t bytes = GatheredBytes(plan.now) + GatheredBytes(plan.next);
-  const int64_t pieces = 2 * std::ssize(plan.next.copies) + 2 * std::ssize(plan.next.stacks) + 2;
-  const int64_t tasks = std::min(count, executor.TasksFor(bytes, count * pieces));
-  executor.Run(tasks, [&](int64_t task) {
-    const Tile tile{count * task / tasks, count * (task + 1) / tasks, 0, 1};
-    FindTransitionEnds(plan, tile.begin, tile.end);
-    for (const TransitionPlan::Reward& reward : plan.rewards) {
-      (reward.dtype == DType::kFloat64 ? SumRewards<double> : SumRewards<float>)(plan, reward, tile.begin, tile.end);
-    }
-    GatherTile(plan.now, tile, bytes);
-    GatherTile(plan.next, tile, bytes);
-  });
+void FollowTransitions(const GatherPlan& now, const TransitionPlan& plan, const Tile& tile) {
+  FindTransitionEnds(now, plan, tile.begin, tile.end);
+  for (const TransitionPlan::Reward& reward : plan.rewards) {
+    (reward.dtype == DType::kFloat64 ? SumRewards<double> : SumRewards<float>)(now, plan, reward, tile.begin, tile.end);
+  }
 }
 
 }  // namespace replayring

@@ -48,33 +48,20 @@ class GpuLaunch final : public Launch {
     return absl::OkStatus();
   }
 
-  // The flags are gathered while the GPU works.
-  absl::Status Gather(const GatherPlan& plan) override {
-    AddGather(plan, std::span(plan.copies).first(plan.copies.size() - 1), AddSlices(plan, plan.valid_rows));
-    RR_RETURN_IF_ERROR(LaunchGather(plan, /*gamma=*/0));
-    GatherPlan flags = plan;
-    flags.copies = {plan.copies.back()};
-    flags.stacks.clear();
-    RunGather(flags, executor_);
-    return absl::OkStatus();
-  }
-
-  absl::Status Transitions(const TransitionPlan& plan) override {
-    FindTransitionEnds(plan, 0, std::ssize(plan.now.envs));
-    std::ranges::copy(plan.now.envs, plan.now.out_envs);
-    std::ranges::copy(plan.now.starts, plan.now.out_starts);
-    std::vector<int32_t> steps(plan.now.envs.size());
-    for (size_t i = 0; i < steps.size(); ++i) steps[i] = static_cast<int32_t>(plan.next.starts[i] - plan.now.starts[i]);
-    const cuda::Address first_rows = AddSlices(plan.now, steps);
-    AddGather(plan.now, plan.now.copies, first_rows);
-    AddGather(plan.next, plan.next.copies, AddSlices(plan.next, {}));
-    for (const TransitionPlan::Reward& reward : plan.rewards) {
-      cuda::Job& returns = program_.AddJob(reward.from, reward.out, std::ssize(steps), DTypeSize(reward.dtype));
-      returns.dtype = reward.dtype;
-      returns.sums = true;
-      returns.slices = first_rows;
+  absl::Status Draw(const DrawPlan& plan) override {
+    const GatherPlan& first = plan.gathers.front();
+    const cuda::Address first_slices =
+        plan.transitions ? AddTransitions(first, *plan.transitions) : AddSlices(first, first.valid_rows);
+    for (const GatherPlan& gather : plan.gathers) {
+      AddGather(gather, &gather == &first ? first_slices : AddSlices(gather, gather.valid_rows));
     }
-    return LaunchGather(plan.now, plan.gamma);
+    RR_RETURN_IF_ERROR(LaunchGather(first, plan.transitions ? plan.transitions->gamma : 0));
+    // What stays on the host is gathered while the GPU works.
+    GatherPlan on_host = first;
+    on_host.copies.clear();
+    on_host.stacks.clear();
+    RunGather(on_host, executor_);
+    return absl::OkStatus();
   }
 
   absl::Status Append(const AppendPlan& plan) override {
@@ -128,9 +115,24 @@ class GpuLaunch final : public Launch {
     return slices.address;
   }
 
-  void AddGather(const GatherPlan& plan, std::span<const GatherPlan::Copy> copies, cuda::Address slices) {
+  // Returns the slices of `now`, each with its number of steps.
+  cuda::Address AddTransitions(const GatherPlan& now, const TransitionPlan& plan) {
+    FindTransitionEnds(now, plan, 0, std::ssize(now.envs));
+    std::vector<int32_t> steps(now.envs.size());
+    for (size_t i = 0; i < steps.size(); ++i) steps[i] = static_cast<int32_t>(plan.next_starts[i] - now.starts[i]);
+    const cuda::Address slices = AddSlices(now, steps);
+    for (const TransitionPlan::Reward& reward : plan.rewards) {
+      cuda::Job& returns = program_.AddJob(reward.from, reward.out, std::ssize(steps), DTypeSize(reward.dtype));
+      returns.dtype = reward.dtype;
+      returns.sums = true;
+      returns.slices = slices;
+    }
+    return slices;
+  }
+
+  void AddGather(const GatherPlan& plan, cuda::Address slices) {
     const int64_t rows = std::ssize(plan.envs) * plan.length;
-    for (const GatherPlan::Copy& copy : copies) program_.AddJob(copy.from, copy.out, rows).slices = slices;
+    for (const GatherPlan::Copy& copy : plan.copies) program_.AddJob(copy.from, copy.out, rows).slices = slices;
     if (plan.stacks.empty()) return;
     const auto history = program_.AddList<uint16_t>(rows);
     CountHistory(plan, history.items);

@@ -151,8 +151,9 @@ void GatherOn(Side& side, const GatherCase& wanted) {
     AddField(side, plan, side.Ring(kCapacity, row), side.Draw(1, wanted.most_frames));
   }
   const int64_t rows = wanted.slices * wanted.length;
-  plan.copies.push_back(CopyInto(plan, plan.flags, side.Host(DType::kUInt8, {rows, 1})));
-  Ok(side.Prepare({.copies = std::ssize(wanted.row_sizes), .runs = wanted.slices, .stacked_rows = rows})->Gather(plan));
+  plan.flags_copy = CopyInto(plan, plan.flags, side.Host(DType::kUInt8, {rows, 1}));
+  Ok(side.Prepare({.copies = std::ssize(wanted.row_sizes), .runs = wanted.slices, .stacked_rows = rows})
+         ->Draw({{plan}}));
 }
 
 TEST(GpuGatherTest, SlicesWrapAroundInEitherOrderWithEveryWidthOfUnit) {
@@ -197,25 +198,24 @@ TEST(GpuTransitionsTest, ScalarAndVectorRewardsOfEveryDTypeSumAsOnTheCpu) {
       SCOPED_TRACE(testing::Message() << elements << " of " << DTypeName(dtype));
       ExpectLikeCpu(2, [&](Side& side) {
         const DType sum = dtype == DType::kFloat64 ? dtype : DType::kFloat32;
-        const GatherPlan slices = DrawTransitions(side, kCapacity, kCount);
-        TransitionPlan plan{
-            .now = slices,
-            .next = slices,
+        GatherPlan now = DrawTransitions(side, kCapacity, kCount);
+        GatherPlan next = now;
+        const TransitionPlan plan{
             .next_starts = side.List(kCount, 0, 0).data(),
             .n_step = side.Draw(1, 6),
             .gamma = 0.97,
             .rewards = {{side.Ring(kCapacity, elements, dtype), dtype, side.Device(sum, {kCount, elements}).bytes()}},
             .out_discounts = side.Host(DType::kFloat32, {kCount}).data<float>(),
             .out_rows = side.Host(DType::kInt32, {kCount}).data<int32_t>()};
-        plan.next.starts = {plan.next_starts, kCount};
-        plan.now.out_envs = side.List(kCount, 0, 0).data();
-        plan.now.out_starts = side.List(kCount, 0, 0).data();
+        next.starts = {plan.next_starts, kCount};
+        now.out_envs = side.List(kCount, 0, 0).data();
+        now.out_starts = side.List(kCount, 0, 0).data();
         for (const int64_t frames : {1, 3}) {
           const ColumnView field = side.Ring(kCapacity, 12);
-          AddField(side, plan.now, field, frames);
-          AddField(side, plan.next, field, frames);
+          AddField(side, now, field, frames);
+          AddField(side, next, field, frames);
         }
-        Ok(side.Prepare({.copies = 5, .runs = 2 * kCount, .stacked_rows = 2 * kCount})->Transitions(plan));
+        Ok(side.Prepare({.copies = 5, .runs = 2 * kCount, .stacked_rows = 2 * kCount})->Draw({{now, next}, plan}));
       });
     }
   }

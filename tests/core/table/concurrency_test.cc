@@ -52,7 +52,8 @@ void Contend(const Table& table, int64_t batch_size, int64_t quota, bool clear) 
   std::jthread clearer;
   if (clear) {
     clearer = Repeat([&] {
-      Ok(client.Sample("t", {.batch_size = 1, .timeout = 0}).ok() ? client.Clear("t") : client.Info("t").status());
+      const absl::Status drawn = client.Sample("t", {.batch_size = 1, .timeout = 0}).status();
+      if (!absl::IsDeadlineExceeded(drawn)) Ok(drawn.ok() ? client.Clear("t") : drawn);
     });
   }
   std::vector<std::jthread> threads;
@@ -89,7 +90,8 @@ TEST(ConcurrencyTest, StacksAndUpdatesAreWholeWhileAQueueAndALimiterPaceTheWrite
   const std::jthread learner = Repeat([&] {
     const absl::StatusOr<Transitions> drawn = client.SampleTransitions(
         "t", {.batch_size = 3, .reward = "k", .sampler = "per", .stack = {{"wide", 3}}, .timeout = 0.01});
-    if (!drawn.ok()) return;
+    if (absl::IsDeadlineExceeded(drawn.status())) return;  // The limiter holds it.
+    Ok(drawn.status());
     for (int64_t frame = 0; frame < 9; ++frame) {
       const std::span<const int64_t> row(drawn->at("wide").data<int64_t>() + frame * kWidth, kWidth);
       const int64_t start = drawn->start().data<int64_t>()[frame / 3];
@@ -103,10 +105,11 @@ TEST(ConcurrencyTest, StacksAndUpdatesAreWholeWhileAQueueAndALimiterPaceTheWrite
   });
   Writer writer = Ok(client.NewWriter("t", 1));
   const std::jthread actor([&] {
-    for (int64_t k = 0; AppendStep(writer, k, kWidth).ok(); ++k) {
-    }
+    absl::Status status;
+    for (int64_t k = 0; status.ok(); ++k) status = AppendStep(writer, k, kWidth);
+    EXPECT_THAT(status, Fails(absl::StatusCode::kFailedPrecondition, "closed"));
   });
-  const absl::Cleanup stop_actor = [&] { writer.Close().IgnoreError(); };
+  const absl::Cleanup stop_actor = [&] { EXPECT_EQ(writer.Close(), absl::OkStatus()); };
   // A full queue lifts the limiter, so each of these slices comes whatever the other learner has taken.
   for (int64_t k = 0; k < kSteps; ++k) {
     const Batch batch = Ok(client.Sample("t", {.batch_size = 1, .sampler = "fifo"}));

@@ -1,5 +1,9 @@
-"""Every release must open this checkpoint of format version 1. Never write the file anew, or change what it holds."""
+"""Every release must open these checkpoints. Never write the files anew, or change what they hold.
 
+checkpoint-v1.rr and checkpoint-v2.rr hold the same, in formats 1 and 2.
+"""
+
+import lzma
 import shutil
 import struct
 from dataclasses import replace
@@ -27,11 +31,12 @@ REPLAY = rr.Table(
     },
     limiter=rr.SamplesPerInsert(0.5, unit="steps", tolerance=20),
 )
+FIXTURES = Path(__file__).parent / "fixtures"
 
 
-@pytest.fixture
-def folder(tmp_path):
-    shutil.copy(Path(__file__).parent / "fixtures/checkpoint-v1.rr", tmp_path / name(1))
+@pytest.fixture(params=[1, 2])
+def folder(tmp_path, request):
+    shutil.copy(FIXTURES / f"checkpoint-v{request.param}.rr", tmp_path / name(1))
     return tmp_path
 
 
@@ -107,3 +112,25 @@ def test_its_writer(folder, serve):
     restored = b"\x08\x08\x11" + struct.pack("<Q", RUN_ID)  # Eight steps.
     with grpc.insecure_channel(serve("--checkpoint-dir", folder).address, [("grpc.enable_http_proxy", 0)]) as channel:
         assert channel.unary_unary("/replayring.v1.ReplayService/CloseWriter")(request, PATIENCE).endswith(restored)
+
+
+@pytest.mark.parametrize("capacity", [500, 333])
+def test_a_table_whose_rows_take_many_records_of_format_1(tmp_path, capacity):
+    """Its rings hold steps 211 to 710 and 0 to 399. Episodes have 50 steps, and the queue has handed out 4 slices."""
+    path = tmp_path / "saved.rr"
+    path.write_bytes(lzma.decompress((FIXTURES / "checkpoint-v1-many-records.rr.xz").read_bytes()))
+    samplers = {"per": rr.Prioritized(alpha=1), "fifo": rr.Queue(length=20, period=25, on_full="drop")}
+    config = rr.Table("t", {"x": rr.Field("int64", 2048)}, num_envs=2, capacity=capacity, samplers=samplers)
+    with rr.Server([config], restore=path) as server:
+        client = server.client()
+        stored = [range(711 - capacity, 711), range(max(0, 400 - capacity), 400)]
+        assert client.info("t").steps == sum(map(len, stored))
+        for env, steps in enumerate(stored):
+            batch = client.read("t", envs=[env], starts=[steps[0]], length=len(steps))
+            assert (batch["x"][0] == 1000 * env + np.array(steps)[:, None]).all()
+            assert batch.is_first[0].tolist() == [step % 50 == 0 for step in steps]
+        batch = client.sample("t", sampler="per", batch_size=500, seed=0)
+        total = sum(step + 1 for steps in stored for step in steps)
+        np.testing.assert_allclose(batch.probability, (batch.start + 1) / total)
+        queued = [*range(325, 700, 25), *range(1000, 1400, 25)]
+        assert drain(client)["x"][:, 0, 0].tolist() == [x for x in queued if x % 1000 in stored[x // 1000]]
