@@ -10,19 +10,6 @@ EpisodeIndex::EpisodeIndex(int64_t num_envs, int64_t capacity, Arena& arena)
   arena.Reserve(remnant_starts_, num_envs);
 }
 
-void EpisodeIndex::Advance(int64_t env, int64_t count) {
-  RingExtent& ring = rings_[env];
-  const int64_t new_oldest = std::max(ring.oldest, ring.head + count - capacity_);
-  if (new_oldest >= ring.remnant_end && ring.oldest < std::min(new_oldest, ring.open_start)) {
-    DropEpisodesBelow(env, new_oldest);
-  }
-  steps_ += count - (new_oldest - ring.oldest);
-  ring.oldest = new_oldest;
-  ring.head += count;
-  fullest_ = std::max(fullest_, ring.head - ring.oldest);
-  used_envs_ = std::max(used_envs_, env + 1);
-}
-
 // Each whole episode that loses its first row becomes the remnant, and a remnant that loses its last row is gone.
 void EpisodeIndex::DropEpisodesBelow(int64_t env, int64_t new_oldest) {
   RingExtent& ring = rings_[env];

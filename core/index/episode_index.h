@@ -31,7 +31,18 @@ class EpisodeIndex {
   EpisodeIndex(int64_t num_envs, int64_t capacity, Arena& arena);
 
   // Adds `count` steps to the open episode, and forgets those that they overwrite.
-  void Advance(int64_t env, int64_t count);
+  void Advance(int64_t env, int64_t count) {
+    RingExtent& ring = rings_[env];
+    const int64_t new_oldest = std::max(ring.oldest, ring.head + count - capacity_);
+    if (new_oldest >= ring.remnant_end && ring.oldest < std::min(new_oldest, ring.open_start)) {
+      DropEpisodesBelow(env, new_oldest);
+    }
+    steps_ += count - (new_oldest - ring.oldest);
+    ring.oldest = new_oldest;
+    ring.head += count;
+    fullest_ = std::max(fullest_, ring.head - ring.oldest);
+    used_envs_ = std::max(used_envs_, env + 1);
+  }
   // Ends the open episode just before step `end`, which is in (open_start, head].
   void EndEpisode(int64_t env, int64_t end);
   // Has a ring that is new go on from `step`, in an episode that began at `episode_start`.

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <bit>
 #include <cstdint>
+#include <cstring>
 #include <span>
+#include <utility>
 
 #include "core/base/divider.h"
 #include "core/memory/arena.h"
@@ -38,6 +40,26 @@ class RingBits {
       }
     }
     return end;
+  }
+
+  // The same as FindSet(env, begin, begin + count) < begin + count, but its branches depend only on `count`, except
+  // near the end of the ring.
+  bool AnySet(int64_t env, int64_t begin, int64_t count) const {
+    constexpr int64_t kBitsPerLoad = 56;  // That many lie in any eight bytes, wherever they begin in the first.
+    const int64_t word = words_per_ring_.Divide(begin >> 6).remainder;
+    const int64_t bit = word * kWordBits + (begin & 63);
+    if (bit + count + kWordBits > words_per_ring_.divisor() * kWordBits) [[unlikely]] {
+      return FindSet(env, begin, begin + count) < begin + count;
+    }
+    const std::byte* next = reinterpret_cast<const std::byte*>(&words_[env * words_per_ring_.divisor()]) + (bit >> 3);
+    const auto load = [&](int64_t bits) {
+      uint64_t loaded = 0;
+      std::memcpy(&loaded, std::exchange(next, next + kBitsPerLoad / 8), sizeof(loaded));
+      return loaded >> (bit & 7) & ((uint64_t{1} << bits) - 1);
+    };
+    uint64_t found = 0;
+    for (; count > kBitsPerLoad; count -= kBitsPerLoad) found |= load(kBitsPerLoad);
+    return (found | load(count)) != 0;
   }
 
   // Calls visit(word, mask) for the words that have the bits of the steps [begin, end).

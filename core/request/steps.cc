@@ -46,21 +46,23 @@ absl::Status CheckRunsAndFlags(const Steps& steps) {
     return InvalidArgument("the calls must share out the {} runs, with one or more each", steps.envs.size());
   }
   int64_t rows = 0;
-  for (const int32_t length : steps.lengths) {
-    if (length < 1) return InvalidArgument("a run has 1 or more rows, got {}", length);
+  int32_t shortest = 1;
+  for (const int32_t length : steps.lengths) {  // These loops have no early exit, so that they are vectorized.
+    shortest = std::min(shortest, length);
     rows += length;
   }
+  if (shortest < 1) return InvalidArgument("a run has 1 or more rows, got {}", shortest);
   if (rows > kMaxRows) return InvalidArgument("one append has at most {} rows, got {}", kMaxRows, rows);
   if (steps.flags.dtype() != DType::kUInt8 || steps.flags.shape() != Shape{rows}) {
     return InvalidArgument("expected flags of uint8[{}], got {}", rows, FormatType(steps.flags));
   }
+  uint8_t wrong = 0;
   for (const uint8_t flags : std::span(steps.flags.data<uint8_t>(), rows)) {
-    if (flags != 0 && (flags & ~kStepTerminal) != kStepLast) {
-      return InvalidArgument("a row's flags are 0, {} (last) or {} (last and terminal), got {}", int{kStepLast},
-                             kStepLast | kStepTerminal, flags);
-    }
+    wrong = std::max<uint8_t>(wrong, (flags & ~kStepTerminal) != kStepLast ? flags : 0);
   }
-  return absl::OkStatus();
+  if (wrong == 0) return absl::OkStatus();
+  return InvalidArgument("a row's flags are 0, {} (last) or {} (last and terminal), got {}", int{kStepLast},
+                         kStepLast | kStepTerminal, wrong);
 }
 
 absl::StatusOr<MatchedSteps> CheckSteps(const Table& table, const Steps& steps) {

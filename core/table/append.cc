@@ -71,27 +71,31 @@ class AppendCall final : public Waiter {
     turn.use = Turn::Use::kAppend;
     if (lease_->appending) return WaitReason::kBusy;
     if (const std::optional<WaitReason> reason = state_.flow.Blocker(steps_)) return reason;
-    return state_.row_counter.WithTotals(steps_, [this](std::span<const int64_t> rows) { return RowsInTheWay(rows); });
+    return RowsInTheWay();
   }
 
   // Looks at the rows that the append would write over, and chooses its kind of turn by them.
-  std::optional<WaitReason> RowsInTheWay(std::span<const int64_t> rows) {
+  std::optional<WaitReason> RowsInTheWay() {
     const std::span<const RingExtent> rings = state_.contents.episodes().rings();
     const RingShape& shape = state_.contents.storage().shape();
-    most_rows_ = 0;
-    for (const int32_t env : steps_.envs) most_rows_ = std::max(most_rows_, rows[env]);
-    const auto any = [&](auto test) {
-      return std::ranges::any_of(steps_.envs, [&](int32_t env) { return test(env, rings[env].head + rows[env]); });
+    RowCounter& counter = state_.row_counter;
+    const auto is_unsaved = [&](int64_t env, int64_t rows) {
+      return state_.unsaved->Blocks(env, rings[env].head + rows);
     };
-    if (state_.unsaved != nullptr &&
-        any([&](int32_t env, int64_t head) { return state_.unsaved->Blocks(env, head); })) {
-      return WaitReason::kCheckpoint;
-    }
-    if (most_rows_ > shape.spare() &&
-        any([&](int32_t env, int64_t head) { return head - shape.rows > rings[env].oldest; })) {
-      turn.use = Turn::Use::kOverwrite;
-    }
-    const bool free = state_.turns.MayStart(turn) && !state_.turns.IsPinned(rings, shape, rows, most_rows_);
+    if (state_.unsaved != nullptr && counter.Any(steps_, is_unsaved)) return WaitReason::kCheckpoint;
+
+    int64_t most_rows = 0;
+    counter.ForEachRun(
+        steps_, [&](size_t /*run*/, int64_t /*earlier*/, int64_t total) { most_rows = std::max(most_rows, total); });
+    most_rows_ = most_rows;
+    const auto overwrites = [&](int64_t env, int64_t rows) {
+      return rings[env].head + rows - shape.rows > rings[env].oldest;
+    };
+    if (most_rows > shape.spare() && counter.Any(steps_, overwrites)) turn.use = Turn::Use::kOverwrite;
+
+    const Turns& turns = state_.turns;
+    const auto is_pinned = [&](std::span<const int64_t> rows) { return turns.IsPinned(rings, shape, rows, most_rows); };
+    const bool free = turns.MayStart(turn) && !(turns.has_pins() && counter.WithTotals(steps_, is_pinned));
     return free ? std::nullopt : std::optional(WaitReason::kBusy);
   }
 
@@ -131,17 +135,7 @@ class AppendCall final : public Waiter {
   }
 
   void Commit(const MatchedSteps& arrays) noexcept {
-    const uint8_t* const flags = steps_.flags.data<uint8_t>();
-    int64_t first_row = 0;
-    for (size_t run = 0, call = 0, next_call_run = 0; run < steps_.envs.size(); ++run) {
-      if (run == next_call_run) {
-        state_.contents.BeginCall();
-        next_call_run += steps_.calls.empty() ? steps_.envs.size() : steps_.calls[call++];
-      }
-      state_.contents.AddRun(steps_.envs[run], std::span(flags + first_row, steps_.lengths[run]), arrays.priorities,
-                             first_row);
-      first_row += steps_.lengths[run];
-    }
+    state_.contents.Add(steps_, arrays.priorities);
     state_.leases.CountAppend(*lease_, steps_.rows());
     state_.counters.appended += steps_.rows();
     state_.turns.CountAppend(most_rows_);

@@ -3,6 +3,7 @@
 #include <memory>
 #include <vector>
 
+#include "core/selection/uniform/uniform_selector.h"
 #include "core/table/registry.h"
 
 namespace replayring {
@@ -19,18 +20,12 @@ class TableContents {
   Storage& storage() { return storage_; }
   const EpisodeIndex& episodes() const { return episodes_; }
   // Of a named sampler, by its place in the table's settings, or else of uniform draws.
-  Selector& selector(std::optional<size_t> sampler) const {
-    return *selectors_[sampler.value_or(selectors_.size() - 1)];
-  }
+  Selector& selector(std::optional<size_t> sampler) const { return sampler ? *named_[*sampler] : *uniform_; }
   int64_t dropped() const;
 
-  // Before the runs of each of a writer's calls.
-  void BeginCall() noexcept;
-  // Makes a ring's next rows part of the table, once their fields have been written. `flags` are zero, but for an
-  // episode's last row. `priorities` has an array for each named sampler, or null, and the run begins at its
-  // `first_row`.
-  void AddRun(int64_t env, std::span<const uint8_t> flags, std::span<const std::byte* const> priorities,
-              int64_t first_row) noexcept;
+  // Makes the steps part of the table, once their fields have been written. Their flags are zero, but for an episode's
+  // last row. `priorities` has an array or null for each named sampler, or is empty.
+  void Add(const Steps& steps, std::span<const std::byte* const> priorities) noexcept;
   // Ends a ring's open episode, if it has one. That changes the flags of a stored row.
   void Interrupt(int64_t env) noexcept;
   void Clear() noexcept;
@@ -38,9 +33,12 @@ class TableContents {
   void StartAt(int64_t env, int64_t step, int64_t episode_start) { episodes_.StartAt(env, step, episode_start); }
 
  private:
+  void AddRun(int64_t env, std::span<const uint8_t> flags, const RingExtent& before);
+
   Storage storage_;
   EpisodeIndex episodes_;
-  std::vector<std::unique_ptr<Selector>> selectors_;  // That of uniform draws comes last.
+  const std::unique_ptr<UniformSelector> uniform_;
+  std::vector<std::unique_ptr<Selector>> named_;
 };
 
 }  // namespace replayring

@@ -26,6 +26,12 @@ class RowCounter {
   // Whether test(env, its rows) holds for any environment of the steps.
   template <typename Test>
   bool Any(const Steps& steps, Test test) {
+    if (OneRunEach(steps)) {
+      for (size_t run = 0; run < steps.envs.size(); ++run) {
+        if (test(steps.envs[run], steps.lengths[run])) return true;
+      }
+      return false;
+    }
     return WithTotals(steps, [&](std::span<const int64_t> rows) {
       return std::ranges::any_of(steps.envs, [&](int32_t env) { return test(env, rows[env]); });
     });
@@ -36,6 +42,10 @@ class RowCounter {
   template <typename Visit>
   void ForEachRun(const Steps& steps, Visit visit) {
     constexpr int kTotalBits = 32;  // An append has fewer than 2^31 rows, so the high half can count the earlier ones.
+    if (OneRunEach(steps)) {
+      for (size_t run = 0; run < steps.envs.size(); ++run) visit(run, 0, steps.lengths[run]);
+      return;
+    }
     Count(steps);
     for (size_t run = 0; run < steps.envs.size(); ++run) {
       int64_t& both = rows_[steps.envs[run]];
@@ -47,6 +57,13 @@ class RowCounter {
   }
 
  private:
+  // The usual append lists its environments in order, and needs no counting.
+  static bool OneRunEach(const Steps& steps) {
+    int unordered = 0;  // Without an early exit, the compiler vectorizes the loop.
+    for (size_t run = 1; run < steps.envs.size(); ++run) unordered |= steps.envs[run - 1] >= steps.envs[run] ? 1 : 0;
+    return unordered == 0;
+  }
+
   void Count(const Steps& steps) {
     for (size_t run = 0; run < steps.envs.size(); ++run) rows_[steps.envs[run]] += steps.lengths[run];
   }

@@ -124,7 +124,9 @@ void TableBuilder::AddRun(const SavedRows& rows, const SavedRows::Run& run, int6
   }
   if (skipped == run.rows) return;
   if (first_step + skipped == ring.first_kept) StartRing(run.env);
-  state_->contents.AddRun(run.env, std::span(ends).subspan(skipped), {}, 0);
+  const auto env = static_cast<int32_t>(run.env);
+  const auto kept = static_cast<int32_t>(run.rows - skipped);
+  state_->contents.Add({{&env, 1}, {&kept, 1}, Array::Of(ends.data() + skipped, {kept}), {}}, {});
 }
 
 void TableBuilder::StartRing(int64_t env) {

@@ -43,6 +43,7 @@ class Turns {
 
   // An append has moved no head by more than `rows`.
   void CountAppend(int64_t rows) { appended_ += rows; }
+  bool has_pins() const { return !pinning_.empty(); }
   // A slow gather's rows can become spare ones, as appends go on. This says whether an append of rows[env] rows to each
   // ring, and `most_rows` at most, would write over such rows.
   bool IsPinned(std::span<const RingExtent> rings, const RingShape& shape, std::span<const int64_t> rows,

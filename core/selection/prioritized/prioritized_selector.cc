@@ -29,12 +29,14 @@ std::unique_ptr<Selector> MakePrioritizedSelector(const Sampler& sampler, const 
 PrioritizedSelector::PrioritizedSelector(const Sampler& sampler, const SelectorContext& context)
     : rule_(StartRule::Of(sampler)),
       alpha_(std::get<Prioritized>(sampler.kind).alpha),
-      ring_(context.storage.ring()),
-      stride_(LeafStride(ring_.divisor())),
+      capacity_(context.table.capacity),
+      spare_(context.storage.shape().spare()),
+      stride_(LeafStride(capacity_.divisor())),
       episodes_(context.episodes),
       executor_(context.executor),
       tree_(context.table.num_envs * stride_.divisor(), context.arena) {
   context.arena.Reserve(rings_, context.table.num_envs);
+  context.arena.Reserve(overwritten_, context.table.num_envs * spare_, Arena::Region::kSmallPages);
 }
 
 void PrioritizedSelector::BeginCall() noexcept {
@@ -49,6 +51,7 @@ void PrioritizedSelector::Add(const NewRows& rows) noexcept {
   ExpireBelow(rows.env, std::min(first, first_step));
   rings_[rows.env].first = first;
 
+  KeepForSave(rows);
   if (saved_ == nullptr) WeighRows(rows, first_step);
   rings_[rows.env].cursor.FollowRows(rule_, first_step, rows.flags, [&](int64_t start) { Activate(rows.env, start); });
 }
@@ -87,9 +90,25 @@ void PrioritizedSelector::SetPriorities(std::vector<Priority> priorities) noexce
   put_off_ = std::move(priorities);
 }
 
+void PrioritizedSelector::BeginSave() noexcept {
+  for (size_t env = 0; env < rings_.size(); ++env) rings_[env].saved_head = episodes_.rings()[env].head;
+}
+
+void PrioritizedSelector::KeepForSave(const NewRows& rows) {
+  const int64_t end = rows.before.head + std::ssize(rows.flags) - capacity_.divisor();
+  const int64_t begin = std::max({rows.before.head - capacity_.divisor(), end - spare_, int64_t{0}});
+  for (int64_t step = begin; step < std::min(end, rings_[rows.env].saved_head); ++step) {
+    overwritten_[rows.env * spare_ + step % spare_] = tree_.leaf(LeafOf(rows.env, step));
+  }
+}
+
 void PrioritizedSelector::SaveRows(int64_t env, int64_t first_step, std::span<double> state) {
   Fresh();
-  for (int64_t step = first_step; double& weight : state) weight = std::abs(tree_.leaf(LeafOf(env, step++)));
+  const int64_t first_leaf = episodes_.rings()[env].head - capacity_.divisor();
+  for (int64_t step = first_step; double& weight : state) {
+    weight = std::abs(step < first_leaf ? overwritten_[env * spare_ + step % spare_] : tree_.leaf(LeafOf(env, step)));
+    ++step;
+  }
 }
 
 void PrioritizedSelector::BeginLoad(const Sampler* saved, int64_t /*dropped*/) {
@@ -159,9 +178,9 @@ void PrioritizedSelector::Select(const StartRule& /*rule*/, Random& random, Sele
     const int64_t leaf = selection.starts[i];
     const auto [env, position] = stride_.Divide(leaf);
     const int64_t oldest = episodes_.rings()[env].oldest;
-    const int64_t ahead = position - ring_.Divide(oldest).remainder;
+    const int64_t ahead = position - capacity_.Divide(oldest).remainder;
     selection.envs[i] = env;
-    selection.starts[i] = oldest + ahead + (ahead < 0 ? ring_.divisor() : 0);
+    selection.starts[i] = oldest + ahead + (ahead < 0 ? capacity_.divisor() : 0);
     selection.probabilities[i] = tree_.leaf(leaf) / totals.sum;
   }
   selection.least_probability = totals.least / totals.sum;

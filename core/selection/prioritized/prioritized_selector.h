@@ -26,6 +26,7 @@ class PrioritizedSelector final : public Selector {
   void Select(const StartRule& rule, Random& random, Selection& selection) override;
 
   // A row's state is its weight.
+  void BeginSave() noexcept override;
   void SaveRows(int64_t env, int64_t first_step, std::span<double> state) override;
   void BeginLoad(const Sampler* saved, int64_t dropped) override;
   void LoadRows(int64_t env, int64_t first_step, std::span<const double> state) override;
@@ -35,25 +36,30 @@ class PrioritizedSelector final : public Selector {
  private:
   struct Ring {
     StartCursor cursor;
-    int64_t first = 0;  // No row before it is eligible, or ever will be.
-    bool open = false;  // The newest row is not its episode's last.
+    int64_t first = 0;       // No row before it is eligible, or ever will be.
+    int64_t saved_head = 0;  // The ring's head at the last BeginSave().
+    bool open = false;       // The newest row is not its episode's last.
   };
 
   // Applies the priorities that were put off, and brings the tree up to date.
   const PriorityTree::Totals& Fresh();
-  int64_t LeafOf(int64_t env, int64_t step) const { return env * stride_.divisor() + ring_.Divide(step).remainder; }
+  int64_t LeafOf(int64_t env, int64_t step) const { return env * stride_.divisor() + capacity_.Divide(step).remainder; }
+  void KeepForSave(const NewRows& rows);
   void WeighRows(const NewRows& rows, int64_t first_step);
   void Activate(int64_t env, int64_t start);
   void ExpireBelow(int64_t env, int64_t end);
 
   const StartRule rule_;
   const double alpha_;
-  const Divider ring_;
+  const Divider capacity_;
+  const int64_t spare_;
   const Divider stride_;  // From one ring's leaves to the next one's.
   const EpisodeIndex& episodes_;
   Executor& executor_;
   PriorityTree tree_;
   std::span<Ring> rings_;
+  // For each ring, the weights of its spare rows, if a checkpoint may want them. Their leaves have gone to newer rows.
+  std::span<double> overwritten_;
   std::vector<Priority> put_off_;
   double default_weight_ = 1;
   const Prioritized* saved_ = nullptr;  // It is set while weights are loaded.

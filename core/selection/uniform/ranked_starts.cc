@@ -21,7 +21,7 @@ void RankedStarts::Assign(int64_t env, int64_t begin, int64_t end, bool member) 
     word ^= changed;
     const int change = member ? std::popcount(changed) : -std::popcount(changed);
     for (size_t node = &word - bits_.words().data(); const std::span<int64_t> level : levels_) {
-      level[node] += change;
+      for (size_t sibling = node; sibling <= (node | (kFanOut - 1)); ++sibling) level[sibling] += change;
       node /= kFanOut;
     }
   });
@@ -35,10 +35,11 @@ void RankedStarts::ClearBelow(int64_t height, int64_t node) {  // NOLINT(misc-no
     bits_.words()[node] = 0;
     return;
   }
-  for (int64_t child = node * kFanOut; child < (node + 1) * kFanOut; ++child) {
-    if (levels_[height - 1][child] == 0) continue;
+  for (int64_t child = node * kFanOut, before = 0; child < (node + 1) * kFanOut; ++child) {
+    const int64_t sum = levels_[height - 1][child];
+    if (sum == 0) continue;
     levels_[height - 1][child] = 0;
-    ClearBelow(height - 1, child);
+    if (std::exchange(before, sum) != sum) ClearBelow(height - 1, child);
   }
 }
 
@@ -47,17 +48,12 @@ void RankedStarts::Find(std::span<const RingExtent> rings, std::span<int64_t> en
   std::ranges::fill(envs, 0);
   for (auto level = levels_.rbegin(); level != levels_.rend(); ++level) {
     for (size_t i = 0; i < starts.size(); ++i) {
-      const int64_t* counts = level->data() + envs[i] * kFanOut;
+      const int64_t* sums = level->data() + envs[i] * kFanOut;
       int64_t child = 0;
-      int64_t passed = 0;
-      for (int64_t j = 0, sum = 0; j < kFanOut - 1; ++j) {
-        sum += counts[j];
-        const int64_t beyond = ~(starts[i] - sum) >> 63;  // All ones or zero. A branch would be mispredicted.
-        child -= beyond;
-        passed += counts[j] & beyond;
-      }
+      for (int64_t j = 0; j < kFanOut - 1; ++j) child += static_cast<int64_t>(sums[j] <= starts[i]);
       envs[i] = envs[i] * kFanOut + child;
-      starts[i] -= passed;
+      const auto has_earlier = static_cast<int64_t>(child > 0);  // A branch would be mispredicted.
+      starts[i] -= sums[child - has_earlier] * has_earlier;
     }
   }
   const Divider lap(bits_.words_per_ring().divisor() * RingBits::kWordBits);

@@ -26,7 +26,8 @@ class RankedStarts {
   void ClearBelow(int64_t height, int64_t node);
 
   RingBits bits_;
-  // The first level counts the bits of each word, and each further one sums a cache line of the level before it.
+  // The first level has a node for each word, and each further one for a cache line of the level before it. A node
+  // counts the members below it and below the nodes before it in its cache line.
   std::vector<std::span<int64_t>> levels_;
 };
 

@@ -113,26 +113,28 @@ void UniformSelector::DrawByRejection(const Eligibility& eligibility, int64_t el
       const int64_t env = tries[i].env;
       const RingExtent& ring = rings[env];
       const int64_t step = ring.oldest + tries[i].step;
-      if (inner > 0) __builtin_prefetch(&ends.WordOf(env, step));
+      if (inner > 0) {
+        __builtin_prefetch(&ends.WordOf(env, step));
+        __builtin_prefetch(&ends.WordOf(env, step + inner));
+      }
       tries[kept] = {env, step};
       kept += static_cast<int64_t>(step >= rule.First(ring)) & static_cast<int64_t>(step < rule.End(ring));
     }
+    const int64_t first = found;
     for (int64_t i = 0; i < kept && found < wanted; ++i) {
       const auto [env, step] = tries[i];
       selection.envs[found] = env;
       selection.starts[found] = step;
-      found += static_cast<int64_t>(ends.FindSet(env, step, step + inner) == step + inner);
+      found += static_cast<int64_t>(inner == 0 || !ends.AnySet(env, step, inner));
+    }
+    for (int64_t i = first; inner > 0 && !selection.summaries.empty() && i < found; ++i) {
+      const int64_t env = selection.envs[i];
+      const int64_t step = selection.starts[i];
+      const bool plain = step > rings[env].oldest && !ends.Test(env, step - 1) && !ends.Test(env, step + inner);
+      selection.summaries[i] = plain ? uint8_t{kStepStored} : kNoSummary;
     }
   }
   random = local;
-
-  if (inner == 0) return;
-  for (size_t i = 0; i < selection.summaries.size(); ++i) {
-    const int64_t env = selection.envs[i];
-    const int64_t step = selection.starts[i];
-    const bool plain = step > rings[env].oldest && !ends.Test(env, step - 1) && !ends.Test(env, step + inner);
-    selection.summaries[i] = plain ? uint8_t{kStepStored} : kNoSummary;
-  }
 }
 
 }  // namespace replayring

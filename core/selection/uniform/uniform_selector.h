@@ -24,7 +24,9 @@ class UniformSelector final : public Selector {
 
   UniformSelector(const RingShape& shape, const EpisodeIndex& episodes, Arena& arena);
 
-  void Add(const NewRows& rows) noexcept override { Follow(rows.env, rows.before); }
+  void Add(const NewRows& rows) noexcept override {
+    if (!rules_.empty()) Follow(rows.env, rows.before);
+  }
   void Interrupt(int64_t env, const RingExtent& before) noexcept override { Follow(env, before); }
   void BeginCall() noexcept override;
   void Clear() noexcept override { rules_.clear(); }

@@ -14,7 +14,7 @@ using testing::ElementsAre;
 class SnapshotTest : public testing::Test {
  protected:
   void Open(OnFull on_full, int64_t steps) {
-    table_.samplers = {{"fifo", Queue{.period = 1, .on_full = on_full}}};
+    table_.samplers.push_back({"fifo", Queue{.period = 1, .on_full = on_full}});
     store_ = Make();
     Ok(store_->OpenLease({.writer_id = 1, .count = 1}));
     while (head_ < steps) Ok(Append());
@@ -125,6 +125,28 @@ TEST_F(SnapshotTest, AppendsUseTheSpareRowsAndThenWaitForIt) {
   const BatchData batch = Take(200);
   EXPECT_EQ(ValuesOf(batch), Values<int64_t>(batch.starts));
   EXPECT_EQ(std::pair(ValuesOf(batch).front(), ValuesOf(batch).back()), (std::pair<int64_t, int64_t>(172, 299)));
+}
+
+TEST_F(SnapshotTest, RowsThatAreOverwrittenAfterTheCutKeepTheirPriorities) {
+  table_.samplers = {{"per", Prioritized{.alpha = 1}}};
+  Open(OnFull::kDrop, 200);
+  std::vector<SliceId> ids;
+  std::vector<double> priorities;
+  for (int64_t step = 72; step < 200; ++step) {
+    ids.push_back({store_->id(), 0, step, 1, 1});
+    priorities.push_back(step < 74 ? static_cast<double>(step - 71) : 0);
+  }
+  Wait wait(0);
+  Ok(store_->Apply({.table = "t", .ids = ids, .priorities = Own(priorities, {128})}, ProcessPool()->allocator(), wait));
+  std::unique_ptr<Snapshot> snapshot = Ok(store_->TakeSnapshot(1));
+  for (int i = 0; i < 2; ++i) Ok(Append());
+
+  RestoreFrom(std::move(snapshot));
+  const Query query{.table = "t", .slices = DrawRequest{.batch_size = 20, .seed = 0, .sampler = "per"}};
+  const BatchData batch = Ok(store_->Sample(query, {}, ProcessPool()->allocator(), wait));
+  for (int64_t i = 0; const int64_t step : ValuesOf(batch)) {
+    EXPECT_EQ(batch.probabilities.data<double>()[i++], static_cast<double>(step - 71) / 3);
+  }
 }
 
 TEST_F(SnapshotTest, OneThatStallsIsGivenUpAndAppendsGoOn) {
