@@ -1,4 +1,4 @@
-# The client with the local transport. It needs no gRPC, so it can run under ThreadSanitizer.
+# The client with the local transport. It needs no gRPC.
 add_library(replayring_client STATIC
   batch.cc
   client.cc
@@ -18,6 +18,7 @@ if(REPLAYRING_GRPC)
     connect.cc
     grpc/append_link.cc
     grpc/channel.cc
+    grpc/delivery_tracker.cc
     grpc/grpc_channel.cc
     grpc/grpc_transport.cc
     grpc/link_watch.cc
@@ -32,6 +33,7 @@ if(REPLAYRING_GRPC)
     shards/shard_set.cc
     shards/sharded_transport.cc
     shards/task_threads.cc
+    shards/timed_out_draws.cc
     shards/weighing.cc
     shards/writing.cc
     shm/mapped_slots.cc

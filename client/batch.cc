@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cmath>
 #include <limits>
 #include <mutex>
@@ -81,6 +82,16 @@ class Drawn::Impl {
     return data_;
   }
 
+  enum class Outcome : uint8_t { kOpen, kConfirmed, kPutBack };
+
+  Outcome outcome() const { return outcome_; }
+  // Only the first call counts.
+  void Settle(Outcome outcome) {
+    if (Outcome open = Outcome::kOpen; !outcome_.compare_exchange_strong(open, outcome)) return;
+    if (outcome == Outcome::kConfirmed && data_.delivery != nullptr) data_.delivery->Confirm();
+    data_.delivery.reset();
+  }
+
   // Metadata is worked out on the host. It follows the fields to a GPU when it is asked for.
   absl::StatusOr<Array> WithFields(const Array& array) const {
     if (data_.on_gpu == nullptr) return array;
@@ -123,6 +134,7 @@ class Drawn::Impl {
   }
 
   BatchData data_;
+  std::atomic<Outcome> outcome_ = Outcome::kOpen;
   std::once_flag completed_;
   std::array<Lazy, std::bit_width(unsigned{kStepInterrupted})> flags_;
   Lazy steps_;
@@ -145,6 +157,10 @@ double Drawn::least_probability() const { return impl_->data().least_probability
 std::span<const SliceId> Drawn::ids() const {
   return {reinterpret_cast<const SliceId*>(impl_->Ids().bytes()), static_cast<size_t>(batch_size())};
 }
+
+void Drawn::Confirm() const noexcept { impl_->Settle(Impl::Outcome::kConfirmed); }
+void Drawn::PutBack() const noexcept { impl_->Settle(Impl::Outcome::kPutBack); }
+bool Drawn::confirmed() const { return impl_->outcome() == Impl::Outcome::kConfirmed; }
 
 int64_t Batch::length() const { return impl().data().length; }
 bool Batch::time_major() const { return impl().data().time_major; }

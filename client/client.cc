@@ -50,8 +50,7 @@ absl::StatusOr<Item> Gather(const Connection& connection, Query query, const Arr
     }
     batch.fields = std::move(fields);
   }
-  connection.WarnOfMistakes(query, batch);
-  return Item(Drawn(std::move(batch)));
+  return Item(connection.HandOver(query, std::move(batch)));
 }
 
 template <typename Item>
@@ -63,7 +62,8 @@ absl::StatusOr<Stream<Item>> OpenStream(const std::shared_ptr<Connection>& conne
   RR_ASSIGN_OR_RETURN(Connection::Call call, connection->Begin(timeout));
   RR_ASSIGN_OR_RETURN(const TableInfo info, call.transport->Info(query.table, call.wait));
   RR_ASSIGN_OR_RETURN(const ResolvedQuery resolved, ResolveQuery(info.table, query));
-  // What is prefetched from a queue is lost with the stream, and two draws at once could swap places.
+  // What a stream has prefetched from a queue is kept from other learners, and from a blocking queue's writers. Two
+  // draws from a queue at once could swap places.
   const int64_t ahead = prefetch.value_or(resolved.from_queue ? 0 : 2);
   const int64_t drawers = std::min(ahead, resolved.from_queue ? 1 : call.transport->overlapping_draws());
   auto stream =

@@ -62,6 +62,22 @@ absl::Status Connection::SendBuffered(Wait& wait) const {
   return absl::OkStatus();
 }
 
+Drawn Connection::HandOver(const Query& query, BatchData batch) const {
+  WarnOfMistakes(query, batch);
+  Drawn drawn(std::move(batch));
+  if (!options_.confirm_by_hand) drawn.Confirm();
+  return drawn;
+}
+
+void Connection::SettleDeliveries() const {
+  std::shared_ptr<Transport> transport;
+  {
+    const MutexLock lock(mutex_);
+    transport = transport_;
+  }
+  if (transport != nullptr) transport->SettleDeliveries();
+}
+
 void Connection::WarnOfMistakes(const Query& query, const BatchData& batch) const {
   if (!batch.met_final_reward || !query.transitions) return;
   {
@@ -95,6 +111,7 @@ absl::Status Connection::Close(Timeout timeout) {
     status.Update(dependent->CloseWithClient(wait));
   }
   closed_ = true;
+  transport->SettleDeliveries();
   return status;
 }
 

@@ -62,10 +62,15 @@ class Connection {
   absl::Status SendBuffered(Wait& wait) const;
   absl::Status Close(Timeout timeout);
 
+  // The last step of every draw, after which nothing may fail: slices from a queue count as consumed from here on.
+  Drawn HandOver(const Query& query, BatchData batch) const;
+  // See Transport::SettleDeliveries.
+  void SettleDeliveries() const;
+
+ private:
   // Warns, once for each table, if the batch shows that rewards were written where no transition finds them.
   void WarnOfMistakes(const Query& query, const BatchData& batch) const;
 
- private:
   const ClientOptions options_;
   const std::string_view first_transport_name_;
   const std::vector<std::string> addresses_;

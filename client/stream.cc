@@ -1,8 +1,38 @@
+#include <new>
+
+#include "client/remote_delivery.h"
 #include "client/stream_impl.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 
 namespace replayring {
+namespace {
+
+// The delivery of a prefetched batch while that is handed to the caller. If that fails, the batch returns to its stream
+// and not to its queue, where the stream's other batches would overtake it.
+class StreamDelivery final : public Delivery {
+ public:
+  StreamDelivery(std::weak_ptr<StreamImpl> stream, BatchData batch)
+      : stream_(std::move(stream)), batch_(std::move(batch)) {}
+  StreamDelivery(const StreamDelivery&) = delete;
+  StreamDelivery& operator=(const StreamDelivery&) = delete;
+  ~StreamDelivery() override {
+    if (confirmed_) return;
+    if (const auto stream = stream_.lock()) stream->TakeBack(std::move(batch_));
+  }
+
+  void Confirm() noexcept override {
+    confirmed_ = true;
+    batch_.delivery->Confirm();
+  }
+
+ private:
+  const std::weak_ptr<StreamImpl> stream_;
+  BatchData batch_;
+  std::atomic<bool> confirmed_ = false;
+};
+
+}  // namespace
 
 StreamImpl::StreamImpl(std::shared_ptr<Connection> connection, const std::shared_ptr<Transport>& transport, Query query,
                        Pace pace, Timeout timeout)
@@ -16,11 +46,10 @@ StreamImpl::StreamImpl(std::shared_ptr<Connection> connection, const std::shared
   for (int64_t i = 0; i < pace.drawers; ++i) drawers_.emplace_back([this, transport] { Prefetch(*transport); });
 }
 
-absl::StatusOr<BatchData> StreamImpl::Next(Timeout timeout) {
+absl::StatusOr<Drawn> StreamImpl::Next(Timeout timeout) {
   RR_ASSIGN_OR_RETURN(Wait wait, connection_->NewWait(timeout.Or(timeout_)));
-  absl::StatusOr<BatchData> batch = prefetch_ == 0 ? DrawNow(wait) : TakePrefetched(wait);
-  if (batch.ok()) connection_->WarnOfMistakes(query_, *batch);
-  return batch;
+  RR_ASSIGN_OR_RETURN(BatchData batch, prefetch_ == 0 ? DrawNow(wait) : TakePrefetched(wait));
+  return connection_->HandOver(query_, std::move(batch));
 }
 
 absl::StatusOr<BatchData> StreamImpl::Draw(Transport& transport, uint64_t index, Wait& wait) const {
@@ -62,7 +91,31 @@ absl::StatusOr<BatchData> StreamImpl::DrawNow(Wait& wait) {
   return end_;
 }
 
+// Passes over the batches that their server has taken back, because this client was out of touch for too long.
 absl::StatusOr<BatchData> StreamImpl::TakePrefetched(Wait& wait) {
+  for (;;) {
+    RR_ASSIGN_OR_RETURN(BatchData batch, AwaitPrefetched(wait));
+    if (batch.delivery == nullptr) return batch;
+    auto* const remote = dynamic_cast<RemoteDelivery*>(batch.delivery.get());
+    const absl::StatusOr<bool> held = remote != nullptr ? remote->IsStillHeld(wait) : true;
+    if (held.ok() && !*held) continue;
+    batch.delivery = std::make_shared<StreamDelivery>(weak_from_this(), batch);
+    RR_RETURN_IF_ERROR(held.status());
+    return batch;
+  }
+}
+
+void StreamImpl::TakeBack(BatchData batch) noexcept try {
+  const MutexLock lock(mutex_);
+  if (!end_.ok()) return;
+  coming_.push_front({std::move(batch)});
+  --delivered_;
+  changed_.NotifyAll();
+} catch (const std::bad_alloc&) {
+  return;  // The batch goes back to its queue instead.
+}
+
+absl::StatusOr<BatchData> StreamImpl::AwaitPrefetched(Wait& wait) {
   const MutexLock lock(mutex_);
   RR_RETURN_IF_ERROR(end_);
   // What went wrong before this call may have been put right since: a table created again, say.
@@ -127,12 +180,13 @@ void StreamImpl::Close() {
     changed_.NotifyAll();
   }
   for (std::thread& drawer : drawers) drawer.join();
+  connection_->SettleDeliveries();
 }
 
 template <typename Item>
 absl::StatusOr<Item> Stream<Item>::Next(Timeout timeout) {
-  RR_ASSIGN_OR_RETURN(BatchData batch, impl_->Next(timeout));
-  return Item(Drawn(std::move(batch)));
+  RR_ASSIGN_OR_RETURN(Drawn drawn, impl_->Next(timeout));
+  return Item(std::move(drawn));
 }
 
 template <typename Item>

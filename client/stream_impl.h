@@ -13,7 +13,7 @@
 
 namespace replayring {
 
-class StreamImpl final : public Dependent {
+class StreamImpl final : public Dependent, public std::enable_shared_from_this<StreamImpl> {
  public:
   struct Pace {
     int64_t prefetch;
@@ -26,7 +26,9 @@ class StreamImpl final : public Dependent {
   StreamImpl& operator=(const StreamImpl&) = delete;
   ~StreamImpl() override { Close(); }
 
-  absl::StatusOr<BatchData> Next(Timeout timeout);
+  absl::StatusOr<Drawn> Next(Timeout timeout);
+  // Makes a prefetched batch that never reached the caller the next one again.
+  void TakeBack(BatchData batch) noexcept;
   void Close();
   absl::Status CloseWithClient(Wait& /*wait*/) override {
     Close();
@@ -37,6 +39,7 @@ class StreamImpl final : public Dependent {
   absl::StatusOr<BatchData> Draw(Transport& transport, uint64_t index, Wait& wait) const;
   absl::StatusOr<BatchData> DrawNow(Wait& wait);
   absl::StatusOr<BatchData> TakePrefetched(Wait& wait);
+  absl::StatusOr<BatchData> AwaitPrefetched(Wait& wait);
   void Prefetch(Transport& transport);
   absl::Status Ended();
   absl::Status AwaitChange(Wait& wait) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

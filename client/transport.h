@@ -65,8 +65,13 @@ class Transport {
   virtual absl::StatusOr<std::unique_ptr<StepSink>> OpenWriter(std::string_view table, LeaseRequest request,
                                                                Wait& wait) = 0;
 
-  // May fill any of the arrays in `out`, which it shows by returning that very memory for the field.
+  // May fill any of the arrays in `out`, which it shows by returning that very memory for the field. The caller
+  // confirms the batch's delivery, if it has one.
   virtual absl::StatusOr<BatchData> Sample(const Query& query, const Arrays& out, Wait& wait) = 0;
+
+  // Waits until the server has acted on the deliveries that have been confirmed or put back. It makes one attempt,
+  // which a silent server can hold up for a second. The transport keeps trying by itself, so a failure needs no report.
+  virtual void SettleDeliveries() {}
 
   // Applied exactly once, unless it fails. Its sender is the transport's to fill in.
   virtual absl::Status Update(const SliceUpdate& update, Wait& wait) = 0;

@@ -2,11 +2,14 @@ add_library(replayring_server STATIC
   acceptor.cc
   grpc/gpu_download.cc
   grpc/grpc_endpoint.cc
+  held_deliveries.cc
+  learner_connection.cc
   listener.cc
   local_user.cc
   metrics/http.cc
   metrics/metrics.cc
   metrics/metrics_endpoint.cc
+  queue_learners.cc
   request_wait.cc
   server.cc
   service.cc

@@ -67,11 +67,12 @@ absl::Status Fill(Database& database, const std::vector<Table>& tables, const Se
 
 class Server::Impl {
  public:
-  Impl(std::shared_ptr<Database> database, std::unique_ptr<GrpcEndpoint> grpc, std::unique_ptr<ShmEndpoint> shm,
+  Impl(const Service& service, std::unique_ptr<GrpcEndpoint> grpc, std::unique_ptr<ShmEndpoint> shm,
        std::unique_ptr<MetricsEndpoint> metrics, std::string address)
-      : database_(std::move(database)),
+      : database_(service.database),
         address_(std::move(address)),
         metrics_address_(metrics != nullptr ? std::optional(metrics->address().ToString()) : std::nullopt),
+        queue_learners_(service.queue_learners),
         grpc_(std::move(grpc)),
         shm_(std::move(shm)),
         metrics_(std::move(metrics)) {}
@@ -107,10 +108,12 @@ class Server::Impl {
     // First, so that no call is still waiting when the endpoints join their threads, and that the last checkpoint has
     // every step that was acknowledged.
     const std::optional<Contents> contents = database_->Shutdown();
+    if (contents && end_task_) queue_learners_->AwaitConfirmations();
     grpc_.reset();
     shm_.reset();
     absl::Status status = contents ? database_->SaveLast(*contents) : absl::OkStatus();
     metrics_.reset();
+    queue_learners_.reset();
     return status;
   }
 
@@ -118,10 +121,11 @@ class Server::Impl {
   const std::string address_;
   const std::optional<std::string> metrics_address_;
   Mutex mutex_;
+  std::shared_ptr<QueueLearners> queue_learners_ ABSL_GUARDED_BY(mutex_);
   std::unique_ptr<GrpcEndpoint> grpc_ ABSL_GUARDED_BY(mutex_);
   std::unique_ptr<ShmEndpoint> shm_ ABSL_GUARDED_BY(mutex_);
   std::unique_ptr<MetricsEndpoint> metrics_ ABSL_GUARDED_BY(mutex_);
-  std::optional<EndTask> end_task_;
+  std::optional<EndTask> end_task_;  // Set if the server keeps checkpoints.
 };
 
 absl::StatusOr<Server> Server::Start(const std::vector<Table>& tables, const ServerOptions& options) {
@@ -157,7 +161,7 @@ absl::StatusOr<Server> Server::Start(const std::vector<Table>& tables, const Ser
   LogInfo(fmt::format("serving on {}{} with a memory limit of {}", address.ToString(),
                       shm != nullptr ? " and " + Quote(shm->path()) : "", FormatBytes(database->budget().limit())));
   auto impl =
-      MakeSharedUnlessForked<Impl>(database, std::move(grpc), std::move(shm), std::move(metrics), address.ToString());
+      MakeSharedUnlessForked<Impl>(service, std::move(grpc), std::move(shm), std::move(metrics), address.ToString());
   if (options.checkpoint_dir) impl->SaveWhenTheProcessEnds();
   return Server(std::move(impl));
 }

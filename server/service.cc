@@ -7,6 +7,7 @@
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "server/grpc/gpu_download.h"
+#include "server/learner_connection.h"
 #include "server/request_wait.h"
 #include "wire/array_codec.h"
 
@@ -49,15 +50,23 @@ absl::Status Unary(const Service& service, IncomingCall& call) {
   return call.Write(&response, {});
 }
 
-// Adapts a function that answers one request of a stream.
-template <typename Request, absl::Status (*kAnswer)(Database&, IncomingCall&, Request&, Payload)>
-absl::Status EachRequest(const Service& service, IncomingCall& call) {
+// Calls `answer` with each request of a stream and its payload, until the stream ends or an answer fails.
+template <typename Request>
+absl::Status AnswerEach(IncomingCall& call, absl::FunctionRef<absl::Status(Request&, Payload)> answer) {
   for (Request request;;) {
     Payload payload;
     const absl::Status status = call.Read(&request, payload);
     if (!status.ok()) return absl::IsOutOfRange(status) ? absl::OkStatus() : status;
-    RR_RETURN_IF_ERROR(kAnswer(*service.database, call, request, std::move(payload)));
+    RR_RETURN_IF_ERROR(answer(request, std::move(payload)));
   }
+}
+
+// Adapts a function that answers one request of a stream.
+template <typename Request, absl::Status (*kAnswer)(Database&, IncomingCall&, Request&, Payload)>
+absl::Status EachRequest(const Service& service, IncomingCall& call) {
+  return AnswerEach<Request>(call, [&](Request& request, Payload payload) {
+    return kAnswer(*service.database, call, request, std::move(payload));
+  });
 }
 
 absl::Status GetServer(const Service& service, const v1::GetServerRequest& /*unused*/,
@@ -215,7 +224,8 @@ absl::Status Update(Database& database, IncomingCall& call, v1::UpdateRequest& r
 }
 
 // Returns the block that some of the payload is in, if it is on a GPU.
-absl::StatusOr<std::shared_ptr<GpuBlock>> Gather(Database& database, const v1::Query& message, Wait wait,
+absl::StatusOr<std::shared_ptr<GpuBlock>> Gather(Database& database, LearnerConnection& learner,
+                                                 const v1::Query& message, const v1::Hold& hold, Wait wait,
                                                  int64_t most_bytes, v1::Batch& batch, Payload& payload) {
   RR_ASSIGN_OR_RETURN(const Query query, DecodeQuery(message));
   RR_ASSIGN_OR_RETURN(const auto store, database.Find(query.table));
@@ -233,38 +243,43 @@ absl::StatusOr<std::shared_ptr<GpuBlock>> Gather(Database& database, const v1::Q
     RR_RETURN_IF_ERROR(count(bytes));
     return AllocateBatchOn(gpu, bytes);
   };
-  RR_ASSIGN_OR_RETURN(BatchData data, store->Sample(query, {}, allocate, wait, allocate_on_gpu));
-  if (data.delivery != nullptr) data.delivery->Confirm();
+  const auto sample = [&] { return store->Sample(query, {}, allocate, wait, allocate_on_gpu); };
+  RR_ASSIGN_OR_RETURN(BatchData data, learner.Draw(hold, store->table(), query, wait, sample));
   data.Complete();
   EncodeBatch(data, batch, payload);
   return data.on_gpu;
 }
 
 absl::Status Sample(const Service& service, IncomingCall& call) {
-  Database& database = *service.database;
+  LearnerConnection learner(*service.queue_learners);
   v1::SampleRequest request;
   v1::SampleResponse response;
   Payload unused;
   Payload payload;
   RR_RETURN_IF_ERROR(ReadOnlyRequest(call, request, unused));
   RR_ASSIGN_OR_RETURN(Wait wait, WaitFor(request.query(), call, nullptr));
-  RR_ASSIGN_OR_RETURN(const auto on_gpu, Gather(database, request.query(), std::move(wait), kMaxUnaryBatchBytes,
-                                                *response.mutable_batch(), payload));
-  if (on_gpu == nullptr) return call.Write(&response, payload);
-  Payload whole;
-  RR_RETURN_IF_ERROR(DownloadInParts(payload, *on_gpu, [&](Payload::Piece part) {
-    whole.Add(std::move(part));
-    return absl::OkStatus();
-  }));
-  return call.Write(&response, whole);
+  RR_ASSIGN_OR_RETURN(const auto on_gpu,
+                      Gather(*service.database, learner, request.query(), v1::Hold(), std::move(wait),
+                             kMaxUnaryBatchBytes, *response.mutable_batch(), payload));
+  if (on_gpu != nullptr) {
+    RR_RETURN_IF_ERROR(DownloadInParts(std::exchange(payload, {}), *on_gpu, [&](Payload::Piece part) {
+      payload.Add(std::move(part));
+      return absl::OkStatus();
+    }));
+  }
+  absl::Status status = call.Write(&response, payload);
+  learner.FinishAnswer(status.ok());
+  return status;
 }
 
-absl::Status StreamSample(Database& database, IncomingCall& call, v1::StreamSampleRequest& request, Payload payload) {
+absl::Status SendBatch(Database& database, LearnerConnection& learner, IncomingCall& call,
+                       const v1::StreamSampleRequest& request) {
   v1::StreamSampleResponse response;
-  payload = {};
+  Payload payload;
   RR_ASSIGN_OR_RETURN(Wait wait, WaitFor(request.query(), call, NoticesTo<v1::StreamSampleResponse>(call)));
-  RR_ASSIGN_OR_RETURN(const auto on_gpu, Gather(database, request.query(), std::move(wait), kHugeSize,
-                                                *response.mutable_batch(), payload));
+  RR_ASSIGN_OR_RETURN(const auto on_gpu, Gather(database, learner, request.query(), request.hold(), std::move(wait),
+                                                kHugeSize, *response.mutable_batch(), payload));
+  response.set_held(learner.held());
   response.set_payload_size(payload.size());
   if (on_gpu == nullptr || payload.size() == 0) return WriteInParts(call, response, payload);
   const Header* header = &response;
@@ -275,13 +290,37 @@ absl::Status StreamSample(Database& database, IncomingCall& call, v1::StreamSamp
   });
 }
 
+absl::Status StreamSample(const Service& service, IncomingCall& call) {
+  LearnerConnection learner(*service.queue_learners);
+  return AnswerEach<v1::StreamSampleRequest>(call, [&](const auto& request, const Payload& /*unused*/) -> absl::Status {
+    RR_RETURN_IF_ERROR(learner.Confirm(request.hold()));
+    if (request.has_hold() && !request.has_query()) return absl::OkStatus();
+    absl::Status status = SendBatch(*service.database, learner, call, request);
+    learner.FinishAnswer(status.ok());
+    return status;
+  });
+}
+
+absl::Status Settle(const Service& service, IncomingCall& call) {
+  v1::SettleRequest request;
+  v1::SettleResponse response;
+  Payload unused;
+  RR_RETURN_IF_ERROR(ReadOnlyRequest(call, request, unused));
+  RR_ASSIGN_OR_RETURN(Wait wait, WaitWhileConnected(call));
+  RR_ASSIGN_OR_RETURN(const auto deliveries, service.queue_learners->Connect(request.holder_id()));
+  deliveries->Confirm(SpanOf(request.confirmed()));
+  RR_RETURN_IF_ERROR(deliveries->PutBack(SpanOf(request.put_back()), wait));
+  for (const uint64_t number : deliveries->Numbers()) response.add_held(number);
+  return call.Write(&response, {});
+}
+
 absl::Status Weigh(Database& database, IncomingCall& call, v1::WeighRequest& request,
                    Payload /*unused*/) {  // NOLINT(performance-unnecessary-value-param)
   RR_ASSIGN_OR_RETURN(Wait wait, WaitFor(request.query(), call, nullptr));
   RR_ASSIGN_OR_RETURN(const Query query, DecodeQuery(request.query()));
   RR_ASSIGN_OR_RETURN(const auto store, database.Find(query.table));
-  RR_ASSIGN_OR_RETURN(const Availability mass, store->Weigh(query, request.peek(), wait));
-  const v1::WeighResponse response = EncodeAvailability(mass);
+  RR_ASSIGN_OR_RETURN(const Availability availability, store->Weigh(query, request.peek(), wait));
+  const v1::WeighResponse response = EncodeAvailability(availability);
   return call.Write(&response, {});
 }
 
@@ -367,13 +406,14 @@ constexpr auto kMethods = std::to_array<Method>({
     {"CheckAppend", kWrite, kUncounted, Unary<v1::CheckAppendRequest, v1::CheckAppendResponse, CheckAppend>},
     {"CloseWriter", kWrite, kUncounted, Unary<v1::CloseWriterRequest, v1::CloseWriterResponse, CloseWriter>},
     {"Sample", kLearn, kRefused, Sample},
-    {"StreamSample", kLearn, kRefused, EachRequest<v1::StreamSampleRequest, StreamSample>},
+    {"StreamSample", kLearn, kRefused, StreamSample},
     {"Weigh", kLearn, kRefused, EachRequest<v1::WeighRequest, Weigh>},
     {"Update", kLearn, kRefused, EachRequest<v1::UpdateRequest, Update>},
     {"Publish", kLearn, kRefused, Publish},
     {"Fetch", kFetch, kRefused, Fetch},
     {"Checkpoint", kManage, kUncounted, Checkpoint},
     {"Charge", kLearn, kRetried, EachRequest<v1::ChargeRequest, Charge>},
+    {"Settle", kLearn, kUncounted, Settle},
 });
 
 }  // namespace

@@ -9,6 +9,7 @@
 #include "absl/status/status.h"
 #include "core/database/database.h"
 #include "server/admission.h"
+#include "server/queue_learners.h"
 #include "wire/message_stream.h"
 
 namespace replayring {
@@ -27,6 +28,7 @@ struct Service {
   std::shared_ptr<Admission> admission;
   std::string shm_socket = {};  // Empty if there is none.
   bool own_user_only = false;   // Whether the endpoints refuse the host's other users.
+  std::shared_ptr<QueueLearners> queue_learners = std::make_shared<QueueLearners>();
 };
 
 struct Method {

@@ -73,21 +73,21 @@ absl::StatusOr<Query> DecodeQuery(const v1::Query& message) {
   return query;
 }
 
-v1::WeighResponse EncodeAvailability(const Availability& mass) {
+v1::WeighResponse EncodeAvailability(const Availability& availability) {
   v1::WeighResponse message;
-  message.set_available(mass.available);
-  message.set_total(mass.total);
-  message.set_least_probability(mass.least_probability);
-  message.set_num_envs(mass.num_envs);
-  message.set_layout(mass.layout);
-  message.set_from_queue(mass.from_queue);
-  message.mutable_ages()->Add(mass.ages.begin(), mass.ages.end());
-  message.set_held(mass.held);
-  if (mass.credit) message.set_credit(*mass.credit);
-  message.set_held_writers(mass.held_writers);
-  message.set_writers(mass.writers);
-  message.set_waiting(mass.waiting);
-  message.set_deadlock(mass.deadlock);
+  message.set_available(availability.available);
+  message.set_total(availability.total);
+  message.set_least_probability(availability.least_probability);
+  message.set_num_envs(availability.num_envs);
+  message.set_layout(availability.layout);
+  message.set_from_queue(availability.from_queue);
+  message.mutable_ages()->Add(availability.ages.begin(), availability.ages.end());
+  message.set_held(availability.held);
+  if (availability.credit) message.set_credit(*availability.credit);
+  message.set_held_writers(availability.held_writers);
+  message.set_writers(availability.writers);
+  message.set_waiting(availability.waiting);
+  message.set_deadlock(availability.deadlock);
   return message;
 }
 

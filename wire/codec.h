@@ -58,7 +58,7 @@ void EncodeSharedBatch(const BatchData& batch, const std::byte* slot, v1::ShmRes
 absl::StatusOr<BatchData> DecodeSharedBatch(const v1::ShmResponse& message, const WholePayload& slot,
                                             const Query& query, const GpuPayload& on_gpu = {});
 
-v1::WeighResponse EncodeAvailability(const Availability& mass);
+v1::WeighResponse EncodeAvailability(const Availability& availability);
 absl::StatusOr<Availability> DecodeAvailability(const v1::WeighResponse& message);
 
 void EncodeStats(const ServerStats& stats, v1::GetStatsResponse& message);

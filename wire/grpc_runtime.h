@@ -17,6 +17,9 @@ inline constexpr int kKeepaliveTimeoutMs = 45'000;
 // From gRPC 1.59 on, this and not the keepalive timeout bounds the wait for a ping's answer.
 inline constexpr const char* kPingTimeoutArgument = "grpc.http2.ping_timeout_ms";
 
+// How long a server holds the batches that a learner has taken from queues, after that learner's last connection ends.
+inline constexpr double kSecondsToReconnect = 3;
+
 // The trailer on an error that the server itself has decided on, and not gRPC or a proxy on its behalf.
 inline constexpr const char* kVerdictTrailer = "replayring-verdict";
 inline constexpr std::string_view kServiceName = "replayring.v1.ReplayService";

@@ -22,12 +22,14 @@ v1::OpenWriterRequest OpenRequest(std::string_view table, const LeaseRequest& le
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<AppendLink>> AppendLink::Open(std::shared_ptr<Channel> channel, std::string_view table,
-                                                             const LeaseRequest& request, Wait& wait) {
+absl::StatusOr<std::unique_ptr<AppendLink>> AppendLink::Open(std::shared_ptr<Channel> channel,
+                                                             std::weak_ptr<DeliveryTracker> deliveries,
+                                                             std::string_view table, const LeaseRequest& request,
+                                                             Wait& wait) {
   v1::OpenWriterResponse response;
   RR_RETURN_IF_ERROR(channel->Persist(
       wait, [&] { return channel->Unary("OpenWriter", OpenRequest(table, request), response, wait); }));
-  std::unique_ptr<AppendLink> link(new AppendLink(std::move(channel), request.writer_id));
+  std::unique_ptr<AppendLink> link(new AppendLink(std::move(channel), std::move(deliveries), request.writer_id));
   RR_ASSIGN_OR_RETURN(link->table_, DecodeTable(response.table()));
   link->envs_.assign(response.envs().begin(), response.envs().end());
   link->run_id_ = response.run_id();
@@ -36,6 +38,7 @@ absl::StatusOr<std::unique_ptr<AppendLink>> AppendLink::Open(std::shared_ptr<Cha
 }
 
 absl::Status AppendLink::Send(uint64_t sequence, const Steps* steps, Wait& wait) {
+  if (const auto deliveries = deliveries_.lock()) RR_RETURN_IF_ERROR(deliveries->Settle(wait));
   v1::AppendRequest request;
   Payload payload;
   request.set_table(table_.name);

@@ -9,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "client/grpc/channel.h"
+#include "client/grpc/delivery_tracker.h"
 #include "core/request/steps.h"
 #include "core/table/leases.h"
 
@@ -29,9 +30,11 @@ class AppendLink {
     bool revived;                    // Whether the lease had expired.
   };
 
-  // Takes the lease, riding out a lost server.
-  static absl::StatusOr<std::unique_ptr<AppendLink>> Open(std::shared_ptr<Channel> channel, std::string_view table,
-                                                          const LeaseRequest& request, Wait& wait);
+  // Takes the lease, riding out a lost server. Each append first settles `deliveries`, which may make room for it.
+  static absl::StatusOr<std::unique_ptr<AppendLink>> Open(std::shared_ptr<Channel> channel,
+                                                          std::weak_ptr<DeliveryTracker> deliveries,
+                                                          std::string_view table, const LeaseRequest& request,
+                                                          Wait& wait);
 
   const Channel& channel() const { return *channel_; }
   // These two never change, and any thread may read them.
@@ -53,14 +56,15 @@ class AppendLink {
   absl::StatusOr<std::optional<Restart>> Release(double seconds);
 
  private:
-  AppendLink(std::shared_ptr<Channel> channel, uint64_t writer_id)
-      : channel_(std::move(channel)), writer_id_(writer_id) {}
+  AppendLink(std::shared_ptr<Channel> channel, std::weak_ptr<DeliveryTracker> deliveries, uint64_t writer_id)
+      : channel_(std::move(channel)), deliveries_(std::move(deliveries)), writer_id_(writer_id) {}
 
   // For an OpenWriterResponse or a CloseWriterResponse.
   template <typename Response>
   std::optional<Restart> NoteRun(const Response& response);
 
   const std::shared_ptr<Channel> channel_;
+  const std::weak_ptr<DeliveryTracker> deliveries_;
   const uint64_t writer_id_;
   Table table_;
   std::vector<int64_t> envs_;

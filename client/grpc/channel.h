@@ -24,6 +24,8 @@ class OutgoingCall : public MessageStream {
   virtual void Bind(Wait& wait) = 0;
   // Sends a message, and says that it is the last.
   virtual absl::Status WriteLast(const Header& header) = 0;
+  // Sends a message to which the server gives no answer.
+  virtual absl::Status WriteOneWay(const Header& header) = 0;
   // Records what the server says that it is waiting for.
   virtual void NoteWaiting(const std::string& reason) = 0;
   // Reads to the end, and returns the server's status.

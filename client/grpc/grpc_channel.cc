@@ -96,6 +96,11 @@ class GrpcCall final : public OutgoingCall {
     return AwaitWrite();
   }
 
+  absl::Status WriteOneWay(const Header& header) override {
+    stream_->Write(EncodeFrame(&header, {}), this);
+    return AwaitWrite();
+  }
+
   absl::Status Read(Header* header, Payload& payload) override {
     RR_ASSIGN_OR_RETURN(const bool received, ReadFrame());
     if (!unanswered_.empty()) NoteAnswer();

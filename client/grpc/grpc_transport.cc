@@ -1,6 +1,7 @@
 #include "client/grpc/grpc_transport.h"
 
 #include <filesystem>
+#include <new>
 
 #include "client/grpc/remote_sink.h"
 #include "core/base/random.h"
@@ -35,7 +36,28 @@ absl::StatusOr<WholePayload> ReadAnswer(OutgoingCall& call, Response& response, 
   return ReadRemainder(call, std::move(first), response.payload_size(), pool.allocator());
 }
 
+absl::Status ConfirmOnStream(OutgoingCall& stream, const v1::Hold& hold, Wait& wait) {
+  v1::StreamSampleRequest request;
+  *request.mutable_hold() = hold;
+  stream.Bind(wait);
+  return stream.WriteOneWay(request);
+}
+
 }  // namespace
+
+GrpcTransport::GrpcTransport(std::shared_ptr<Channel> channel)
+    : channel_(std::move(channel)), confirm_on_stream_(WriteIfIdle(idle_streams_, ConfirmOnStream)) {}
+
+absl::Status GrpcTransport::AwaitSettled(Wait& wait) {
+  return channel_->Persist(wait, [&] { return deliveries_->Settle(wait); });
+}
+
+void GrpcTransport::SettleDeliveries() try {
+  Wait wait(0);
+  deliveries_->Settle(wait).IgnoreError();
+} catch (const std::bad_alloc&) {
+  return;  // Destructors call this.
+}
 
 absl::Status GrpcTransport::Call(std::string_view method, const Header& request, Header& response, Wait& wait) {
   return channel_->Persist(wait, [&] { return channel_->Unary(method, request, response, wait); });
@@ -72,6 +94,7 @@ absl::StatusOr<std::vector<std::string>> GrpcTransport::Tables(Wait& wait) {
 
 absl::StatusOr<TableInfo> GrpcTransport::Info(std::string_view table, Wait& wait) {
   v1::GetTableResponse response;
+  RR_RETURN_IF_ERROR(AwaitSettled(wait));
   RR_RETURN_IF_ERROR(Call("GetTable", RequestOn<v1::GetTableRequest>(table), response, wait));
   RR_ASSIGN_OR_RETURN(Table decoded, DecodeTable(response.table()));
   return TableInfo{std::move(decoded), response.steps(),   response.appended(),     response.sampled(),
@@ -80,38 +103,48 @@ absl::StatusOr<TableInfo> GrpcTransport::Info(std::string_view table, Wait& wait
 
 absl::StatusOr<std::unique_ptr<StepSink>> GrpcTransport::OpenWriter(std::string_view table, LeaseRequest request,
                                                                     Wait& wait) {
-  RR_ASSIGN_OR_RETURN(std::unique_ptr<AppendLink> link, AppendLink::Open(channel_, table, request, wait));
+  RR_ASSIGN_OR_RETURN(std::unique_ptr<AppendLink> link, AppendLink::Open(channel_, deliveries_, table, request, wait));
   return std::make_unique<RemoteSink>(std::move(link), pool_);
 }
 
 absl::StatusOr<BatchData> GrpcTransport::Sample(const Query& query, const Arrays& /*out*/, Wait& wait) {
   absl::StatusOr<BatchData> batch;
-  RR_RETURN_IF_ERROR(
-      Draw(query, std::nullopt, wait, [&](const auto& response, Payload first, MessageStream& rest) -> absl::Status {
-        RR_ASSIGN_OR_RETURN(const WholePayload payload,
-                            ReadRemainder(rest, std::move(first), response.payload_size(), pool_->allocator()));
-        batch = DecodeBatch(response.batch(), payload, query);
-        return absl::OkStatus();
-      }));
+  const auto receive = [&](const auto& response, Payload first, MessageStream& rest) -> absl::Status {
+    RR_ASSIGN_OR_RETURN(const WholePayload payload,
+                        ReadRemainder(rest, std::move(first), response.payload_size(), pool_->allocator()));
+    batch = DecodeBatch(response.batch(), payload, query);
+    return absl::OkStatus();
+  };
+  RR_ASSIGN_OR_RETURN(std::shared_ptr<Delivery> delivery, Draw(query, std::nullopt, wait, receive));
+  if (batch.ok()) batch->delivery = std::move(delivery);
   return batch;
 }
 
-absl::Status GrpcTransport::Draw(const Query& query, std::optional<double> seconds, Wait& wait, Receiver receive) {
+absl::StatusOr<std::shared_ptr<RemoteDelivery>> GrpcTransport::Draw(const Query& query, std::optional<double> seconds,
+                                                                    Wait& wait, Receiver receive) {
   v1::StreamSampleRequest request;
   v1::StreamSampleResponse response;
   EncodeQuery(query, *request.mutable_query());
-  return UseConnection(*channel_, idle_streams_, wait, [&](std::unique_ptr<OutgoingCall> stream) -> absl::Status {
+  std::shared_ptr<RemoteDelivery> delivery;
+  const auto attempt = [&](std::unique_ptr<OutgoingCall> stream) -> absl::Status {
     if (stream == nullptr) {
       RR_ASSIGN_OR_RETURN(stream, channel_->Start("StreamSample", wait));
     }
-    stream->Bind(wait);
-    request.mutable_query()->set_timeout_seconds(seconds.value_or(wait.remaining_seconds()));
-    RR_RETURN_IF_ERROR(stream->Write(&request, {}));
-    RR_ASSIGN_OR_RETURN(Payload first, SkipNotices(*stream, response));
-    RR_RETURN_IF_ERROR(receive(response, std::move(first), *stream));
-    idle_streams_.Put(std::move(stream));
+    const auto exchange = [&](const v1::Hold* hold) -> absl::StatusOr<bool> {
+      if (hold != nullptr) *request.mutable_hold() = *hold;
+      request.mutable_query()->set_timeout_seconds(seconds.value_or(wait.remaining_seconds()));
+      stream->Bind(wait);
+      RR_RETURN_IF_ERROR(stream->Write(&request, {}));
+      RR_ASSIGN_OR_RETURN(Payload first, SkipNotices(*stream, response));
+      RR_RETURN_IF_ERROR(receive(response, std::move(first), *stream));
+      idle_streams_->Put(std::move(stream));
+      return response.held();
+    };
+    RR_ASSIGN_OR_RETURN(delivery, deliveries_->Draw(query, confirm_on_stream_, wait, exchange));
     return absl::OkStatus();
-  });
+  };
+  RR_RETURN_IF_ERROR(UseConnection(*channel_, *idle_streams_, wait, attempt));
+  return delivery;
 }
 
 absl::Status GrpcTransport::Exchange(std::string_view method, IdleList<OutgoingCall>& idle, const Header& request,
@@ -135,6 +168,7 @@ absl::StatusOr<Availability> GrpcTransport::Weigh(const Query& query, std::optio
   EncodeQuery(query, *request.mutable_query());
   request.mutable_query()->set_timeout_seconds(seconds.value_or(0));
   request.set_peek(!seconds);
+  RR_RETURN_IF_ERROR(channel_->Persist(wait, [&] { return deliveries_->SettlePutBacks(wait); }));
   RR_RETURN_IF_ERROR(Exchange("Weigh", idle_weighings_, request, {}, response, wait));
   return DecodeAvailability(response);
 }
@@ -222,6 +256,7 @@ absl::StatusOr<std::string> GrpcTransport::Checkpoint(const std::string& name, W
   v1::CheckpointRequest request;
   v1::CheckpointResponse response;
   request.set_name(name);
+  RR_RETURN_IF_ERROR(AwaitSettled(wait));
   RR_RETURN_IF_ERROR(channel_->Persist(wait, [&]() -> absl::Status {
     RR_ASSIGN_OR_RETURN(const std::unique_ptr<OutgoingCall> call, channel_->Start("Checkpoint", wait));
     request.set_timeout_seconds(wait.remaining_seconds());

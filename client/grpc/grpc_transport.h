@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "client/grpc/channel.h"
+#include "client/grpc/delivery_tracker.h"
 #include "client/grpc/fetched_versions.h"
 #include "client/grpc/idle_list.h"
 #include "client/transport.h"
@@ -16,7 +17,7 @@ namespace replayring {
 // Every call rides out a lost server.
 class GrpcTransport : public Transport {
  public:
-  explicit GrpcTransport(std::shared_ptr<Channel> channel) : channel_(std::move(channel)) {}
+  explicit GrpcTransport(std::shared_ptr<Channel> channel);
 
   std::string_view name() const override { return "grpc"; }
   std::vector<std::string> addresses() const override { return {channel_->address()}; }
@@ -31,14 +32,17 @@ class GrpcTransport : public Transport {
   absl::StatusOr<std::unique_ptr<StepSink>> OpenWriter(std::string_view table, LeaseRequest request,
                                                        Wait& wait) override;
   absl::StatusOr<BatchData> Sample(const Query& query, const Arrays& out, Wait& wait) override;
+  void SettleDeliveries() final;
   absl::Status Update(const SliceUpdate& update, Wait& wait) final;
   absl::StatusOr<int64_t> Publish(std::string_view name, const Arrays& arrays, Wait& wait) override;
   absl::StatusOr<WeightSet> Fetch(std::string_view name, int64_t newer_than, Wait& wait) override;
   absl::StatusOr<std::string> Checkpoint(const std::string& name, Wait& wait) override;
 
-  // For shards. The server waits `seconds` for starts, or without any for as long as `wait` lasts.
+  // For shards. The server waits `seconds` for starts, or without any for as long as `wait` lasts. The result is null
+  // unless the batch is from a queue.
   using Receiver = absl::FunctionRef<absl::Status(const v1::StreamSampleResponse&, Payload first, MessageStream& rest)>;
-  absl::Status Draw(const Query& query, std::optional<double> seconds, Wait& wait, Receiver receive);
+  absl::StatusOr<std::shared_ptr<RemoteDelivery>> Draw(const Query& query, std::optional<double> seconds, Wait& wait,
+                                                       Receiver receive);
   // Without `seconds` it only peeks.
   absl::StatusOr<Availability> Weigh(const Query& query, std::optional<double> seconds, Wait& wait);
   absl::Status Charge(const Query& query, int64_t slices, Wait& wait);
@@ -50,6 +54,7 @@ class GrpcTransport : public Transport {
  protected:
   virtual absl::Status SendUpdate(v1::UpdateRequest& request, const Payload& payload, Wait& wait);
   BufferPool& pool() const { return *pool_; }
+  DeliveryTracker& deliveries() const { return *deliveries_; }
 
  private:
   // Each thread that updates at one time has its own, so that its numbers arrive in order.
@@ -59,13 +64,18 @@ class GrpcTransport : public Transport {
   };
 
   absl::Status Call(std::string_view method, const Header& request, Header& response, Wait& wait);
+  // For a call that has to see what this client has confirmed or put back.
+  absl::Status AwaitSettled(Wait& wait);
   // One request and its answer, on a stream of `method` that is kept for the next.
   absl::Status Exchange(std::string_view method, IdleList<OutgoingCall>& idle, const Header& request,
                         const Payload& payload, Header& response, Wait& wait);
 
   const std::shared_ptr<Channel> channel_;
   const std::shared_ptr<BufferPool> pool_ = BufferPool::Create();
-  IdleList<OutgoingCall> idle_streams_;  // Of StreamSample.
+  // A delivery may outlive the transport, and shares these two. The streams are those of StreamSample.
+  const std::shared_ptr<DeliveryTracker> deliveries_ = std::make_shared<DeliveryTracker>(channel_);
+  const std::shared_ptr<IdleList<OutgoingCall>> idle_streams_ = std::make_shared<IdleList<OutgoingCall>>();
+  const DeliveryTracker::SendIfIdle confirm_on_stream_;
   IdleList<OutgoingCall> idle_weighings_;
   IdleList<OutgoingCall> idle_charges_;
   IdleList<OutgoingCall> idle_updates_;

@@ -40,6 +40,18 @@ class IdleList {
   std::vector<Idle> idle_ ABSL_GUARDED_BY(mutex_);
 };
 
+// Makes a function that has `write` send a message on an idle connection, and returns whether that worked.
+template <typename T, typename Write>
+auto WriteIfIdle(std::shared_ptr<IdleList<T>> idle, Write write) {
+  return [idle = std::move(idle), write](const auto& message) {
+    std::unique_ptr<T> connection = idle->Take();
+    Wait wait(0);
+    if (connection == nullptr || !write(*connection, message, wait).ok()) return false;
+    idle->Put(std::move(connection));
+    return true;
+  };
+}
+
 // Calls `use` with an idle connection, or with null for it to open one, until the server is reached or `wait` ends.
 template <typename T, typename Use>
 absl::Status UseConnection(const Channel& channel, IdleList<T>& idle, Wait& wait, Use use) {

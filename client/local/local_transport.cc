@@ -96,10 +96,7 @@ class LocalTransport final : public Transport {
   absl::StatusOr<BatchData> Sample(const Query& query, const Arrays& out, Wait& wait) override {
     RR_RETURN_IF_ERROR(rights_.Check(Action::kLearn));
     RR_ASSIGN_OR_RETURN(const auto store, database_->Find(query.table));
-    RR_ASSIGN_OR_RETURN(BatchData batch,
-                        store->Sample(query, out, [this](int64_t bytes) { return Allocate(bytes); }, wait));
-    if (batch.delivery != nullptr) batch.delivery->Confirm();
-    return batch;
+    return store->Sample(query, out, [this](int64_t bytes) { return Allocate(bytes); }, wait);
   }
 
   absl::Status Update(const SliceUpdate& update, Wait& wait) override {

@@ -158,12 +158,12 @@ absl::Status MergedBatch::Receive(const Part& part, const v1::StreamSampleRespon
   return absl::OkStatus();
 }
 
-absl::Status MergedBatch::Copy(const BatchData& from, int64_t first, int64_t count, int64_t place) {
+absl::Status MergedBatch::Copy(const BatchData& from, int64_t place) {
   const auto copy = [&](const Array& source, const Array& target, size_t axis) {
     const int64_t slice_bytes = target.strides()[axis];
     for (int64_t row = 0; row < (axis == 0 ? 1 : source.shape()[0]); ++row) {
       std::memcpy(target.bytes() + row * target.strides()[0] + place * slice_bytes,
-                  source.bytes() + row * source.strides()[0] + first * slice_bytes, count * slice_bytes);
+                  source.bytes() + row * source.strides()[0], from.envs.size() * slice_bytes);
     }
   };
   RR_RETURN_IF_ERROR(Admit(from));

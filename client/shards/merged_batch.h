@@ -29,8 +29,8 @@ class MergedBatch {
   // Thread-safe for parts with different places. A later part may take the places of an earlier one. The
   // probabilities are those within the shard.
   absl::Status Receive(const Part& part, const v1::StreamSampleResponse& response, Payload first, MessageStream& rest);
-  // Fills `count` places from `place` on with the slices from `first` on of another such batch.
-  absl::Status Copy(const BatchData& from, int64_t first, int64_t count, int64_t place);
+  // Fills the places from `place` on with the slices of another such batch.
+  absl::Status Copy(const BatchData& from, int64_t place);
   // Once every place is filled.
   BatchData Take() && { return std::move(batch_); }
 

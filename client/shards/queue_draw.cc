@@ -5,21 +5,34 @@
 
 #include "client/shards/merged_batch.h"
 #include "core/base/status.h"
-#include "wire/codec.h"
 
 namespace replayring {
 namespace {
 
-// Equal for requests whose slices can be put into one batch.
-std::string KindOf(Query query) {
-  const DrawRequest draw = std::get<DrawRequest>(query.slices);
-  query.slices = DrawRequest{.sampler = draw.sampler};
-  if (!draw.sampler.empty()) query.length.reset();  // It is the sampler's.
-  query.expected.clear();
-  v1::Query message;
-  EncodeQuery(query, message);
-  return message.SerializeAsString();
-}
+// The deliveries of the shards that one batch came from.
+class MergedDelivery final : public RemoteDelivery {
+ public:
+  void Add(std::shared_ptr<RemoteDelivery> part) { parts_.push_back(std::move(part)); }
+
+  void Confirm() noexcept override {
+    for (const auto& part : parts_) part->Confirm();
+  }
+
+  // A shard that doesn't answer is not waited for. The whole batch then goes back, and the learner draws from the rest.
+  absl::StatusOr<bool> IsStillHeld(Wait& /*wait*/) override {
+    Wait brief(0);
+    return std::ranges::all_of(parts_, [&](const auto& part) { return part->IsStillHeld(brief).value_or(false); });
+  }
+
+ private:
+  std::vector<std::shared_ptr<RemoteDelivery>> parts_;
+};
+
+// What one shard has given.
+struct ShardSlices {
+  BatchData batch;
+  std::shared_ptr<RemoteDelivery> delivery;  // Null if the batch is empty.
+};
 
 // How many of the `wanted` oldest slices each shard has, by the shards' indexes.
 std::vector<int64_t> CountOldest(const Weighing& weighing, size_t num_shards, int64_t wanted) {
@@ -34,9 +47,9 @@ std::vector<int64_t> CountOldest(const Weighing& weighing, size_t num_shards, in
   return counts;
 }
 
-absl::StatusOr<BatchData> TakeFromShard(Shard& shard, const Query& query, int64_t envs_per_shard, BufferPool& pool,
-                                        Wait& wait) {
-  BatchData taken;
+absl::StatusOr<ShardSlices> TakeFromShard(Shard& shard, const Query& query, int64_t envs_per_shard, BufferPool& pool,
+                                          Wait& wait) {
+  ShardSlices taken;
   const auto receive = [&](const auto& response, Payload first, MessageStream& rest) -> absl::Status {
     const v1::Array& envs = response.batch().envs();
     const int64_t size = envs.shape_size() == 1 ? envs.shape(0) : -1;
@@ -45,98 +58,64 @@ absl::StatusOr<BatchData> TakeFromShard(Shard& shard, const Query& query, int64_
     std::iota(part.places.begin(), part.places.end(), 0);
     MergedBatch batch(query, size, envs_per_shard, pool);
     RR_RETURN_IF_ERROR(batch.Receive(part, response, std::move(first), rest));
-    taken = std::move(batch).Take();
+    taken.batch = std::move(batch).Take();
     return absl::OkStatus();
   };
-  RR_RETURN_IF_ERROR(shard.transport().Draw(query, /*seconds=*/0, wait, receive));
+  RR_ASSIGN_OR_RETURN(taken.delivery, shard.transport().Draw(query, /*seconds=*/0, wait, receive));
   return taken;
 }
 
-// Makes a batch of the first `size` slices. After an error they are all still there.
-absl::StatusOr<BatchData> TakeFirst(TakenSlices& taken, int64_t size, const Query& query, BufferPool& pool) {
-  if (const TakenSlices::Piece& first = taken.pieces.front(); first.used == 0 && first.batch.envs.size() == size) {
-    BatchData whole = first.batch;
-    taken.pieces.pop_front();
-    return whole;
+// Puts the shards' slices, of which there are `size`, one after the other. There is at least one part.
+absl::StatusOr<BatchData> JoinSlices(std::vector<ShardSlices> parts, int64_t size, const Query& query,
+                                     BufferPool& pool) {
+  if (size == 0) return std::move(parts.front().batch);
+  std::erase_if(parts, [](const ShardSlices& part) { return part.batch.envs.size() == 0; });
+  MergedBatch merged(query, size, /*envs_per_shard=*/0, pool);
+  const auto delivery = std::make_shared<MergedDelivery>();
+  for (int64_t place = 0; const ShardSlices& part : parts) {
+    if (parts.size() > 1) RR_RETURN_IF_ERROR(merged.Copy(part.batch, place));
+    if (part.delivery != nullptr) delivery->Add(part.delivery);
+    place += part.batch.envs.size();
   }
-  MergedBatch batch(query, size, /*envs_per_shard=*/0, pool);
-  TakenSlices rest = taken;
-  for (int64_t place = 0; place < size;) {
-    TakenSlices::Piece& piece = rest.pieces.front();
-    const int64_t count = std::min(size - place, piece.batch.envs.size() - piece.used);
-    RR_RETURN_IF_ERROR(batch.Copy(piece.batch, piece.used, count, place));
-    place += count;
-    piece.used += count;
-    if (piece.used == piece.batch.envs.size()) rest.pieces.pop_front();
-  }
-  taken = std::move(rest);
-  return std::move(batch).Take();
+  BatchData batch = parts.size() > 1 ? std::move(merged).Take() : std::move(parts.front().batch);
+  batch.delivery = delivery;
+  return batch;
 }
 
 }  // namespace
 
-int64_t TakenSlices::size() const {
-  int64_t sum = 0;
-  for (const Piece& piece : pieces) sum += piece.batch.envs.size() - piece.used;
-  return sum;
-}
-
-std::optional<TakenSlices> Leftovers::Take(const Query& query) {
-  const MutexLock lock(mutex_);
-  const auto table = kept_.find(query.table);
-  if (table == kept_.end()) return std::nullopt;
-  const auto found = table->second.extract(KindOf(query));
-  if (table->second.empty()) kept_.erase(table);
-  return found ? std::optional(std::move(found.mapped())) : std::nullopt;
-}
-
-void Leftovers::Put(const Query& query, TakenSlices slices) {
-  const MutexLock lock(mutex_);
-  std::ranges::move(slices.pieces, std::back_inserter(kept_[query.table][KindOf(query)].pieces));
-}
-
-void Leftovers::Forget(std::string_view table) {
-  const MutexLock lock(mutex_);
-  if (const auto found = kept_.find(table); found != kept_.end()) kept_.erase(found);
-}
-
 absl::StatusOr<std::optional<BatchData>> TakeFromQueues(ShardSet& shards, const Weighing& weighing, const Query& query,
-                                                        TakenSlices& taken, BufferPool& pool, Wait& wait) {
+                                                        BufferPool& pool, Wait& wait) {
   const auto& draw = std::get<DrawRequest>(query.slices);
-  std::vector<int64_t> counts = CountOldest(weighing, shards.size(), draw.batch_size - taken.size());
+  std::vector<int64_t> counts = CountOldest(weighing, shards.size(), draw.batch_size);
   ShardSet::Shards asked = weighing.shards();
   std::erase_if(asked, [&](const Shard* shard) { return counts[shard->index()] == 0; });
-  if (asked.empty() && taken.pieces.empty()) {  // Only a shard knows the shapes of an empty batch.
+  if (asked.empty()) {  // Only a shard knows the shapes of an empty batch.
     asked = {weighing.shards().front()};
     counts[asked.front()->index()] = 1;
   }
-  // A lone shard can give all that is needed or nothing, which leaves nothing over.
-  const int64_t least = asked.size() == 1 ? std::max<int64_t>(0, draw.least() - taken.size()) : 0;
+  // A lone shard can give all that is needed or nothing, so that nothing has to be put back.
+  const int64_t least = asked.size() == 1 ? draw.least() : 0;
 
-  std::vector<std::optional<BatchData>> answers(shards.size());
-  const auto results = shards.Run(asked, Wait::kEndless, wait, [&](Shard& shard, Wait& own) -> absl::Status {
+  std::vector<std::optional<ShardSlices>> answers(shards.size());
+  const auto take = [&](Shard& shard, Wait& shard_wait) -> absl::Status {
     Query part = weighing.QueryFor(counts[shard.index()]);
     std::get<DrawRequest>(part.slices).min_batch_size = std::min(least, counts[shard.index()]);
-    RR_ASSIGN_OR_RETURN(answers[shard.index()], TakeFromShard(shard, part, weighing.any().num_envs, pool, own));
+    RR_ASSIGN_OR_RETURN(answers[shard.index()], TakeFromShard(shard, part, weighing.any().num_envs, pool, shard_wait));
     return absl::OkStatus();
-  });
-  std::optional<BatchData> batch;
-  for (std::optional<BatchData>& answer : answers) {
-    if (answer && answer->envs.size() > 0) {
-      taken.pieces.push_back({*std::move(answer)});
-    } else if (answer) {
-      batch = std::move(answer);
-    }
-  }
-  RR_RETURN_IF_ERROR(results.status());
-  for (const absl::Status& status : *results) {
+  };
+  RR_ASSIGN_OR_RETURN(const auto results, shards.Run(asked, Wait::kEndless, wait, take));
+  for (const absl::Status& status : results) {
     if (!DroppedOut(status)) RR_RETURN_IF_ERROR(status);
   }
-  if (taken.size() < draw.least()) return std::nullopt;
-  if (!taken.pieces.empty()) {
-    RR_ASSIGN_OR_RETURN(batch, TakeFirst(taken, std::min(taken.size(), draw.batch_size), query, pool));
+  std::vector<ShardSlices> parts;
+  int64_t size = 0;
+  for (std::optional<ShardSlices>& answer : answers) {
+    if (answer) size += parts.emplace_back(*std::move(answer)).batch.envs.size();
   }
-  if (batch) batch->least_probability = 1;
+  if (parts.empty() || size < draw.least()) return std::nullopt;
+  RR_ASSIGN_OR_RETURN(BatchData batch, JoinSlices(std::move(parts), size, query, pool));
+  batch.least_probability = 1;
   return batch;
 }
 

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "client/shards/merged_batch.h"
+#include "client/shards/queue_draw.h"
 #include "core/base/random.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
@@ -38,7 +39,9 @@ class ProportionalDraw {
       std::erase_if(asked, [&](const Shard* shard) { return parts[shard->index()].places.empty(); });
       if (asked.empty()) return Finish(std::move(batch).Take(), serving, sources);
       const uint64_t seed = random.Next();
-      const auto fetch = [&](Shard& shard, Wait& own) { return Fetch(shard, parts[shard.index()], seed, batch, own); };
+      const auto fetch = [&](Shard& shard, Wait& shard_wait) {
+        return Fetch(shard, parts[shard.index()], seed, batch, shard_wait);
+      };
       RR_ASSIGN_OR_RETURN(const auto results, shards_.Run(asked, Wait::kEndless, wait_, fetch));
       for (size_t i = 0; i < asked.size(); ++i) {
         if (results[i].ok()) continue;
@@ -70,15 +73,15 @@ class ProportionalDraw {
     return parts;
   }
 
-  absl::Status Fetch(Shard& shard, const MergedBatch::Part& part, uint64_t seed, MergedBatch& batch, Wait& own) {
+  absl::Status Fetch(Shard& shard, const MergedBatch::Part& part, uint64_t seed, MergedBatch& batch, Wait& shard_wait) {
     Query query = weighing_.QueryFor(std::ssize(part.places));
     std::get<DrawRequest>(query.slices).seed = Random(seed, shard.index()).Next();
-    return shard.transport().Draw(query, /*seconds=*/0, own,
-                                  [&](const auto& response, Payload first, MessageStream& rest) {
-                                    double& least = weighing_.of(&shard).least_probability;
-                                    least = std::min(least, response.batch().least_probability());
-                                    return batch.Receive(part, response, std::move(first), rest);
-                                  });
+    const auto receive = [&](const auto& response, Payload first, MessageStream& rest) {
+      double& least = weighing_.of(&shard).least_probability;
+      least = std::min(least, response.batch().least_probability());
+      return batch.Receive(part, response, std::move(first), rest);
+    };
+    return shard.transport().Draw(query, /*seconds=*/0, shard_wait, receive).status();
   }
 
   // A slice's chance is that of its shard times its own there, even if the shard has changed since it was weighed.
@@ -105,18 +108,15 @@ class ProportionalDraw {
 
 }  // namespace
 
-absl::StatusOr<BatchData> DrawFromShards(ShardSet& shards, const Query& query, Leftovers& leftovers, BufferPool& pool,
-                                         Wait& wait) {
+absl::StatusOr<BatchData> DrawFromShards(ShardSet& shards, const Query& query, TimedOutDraws& timed_out,
+                                         BufferPool& pool, Wait& wait) {
   Weighing weighing(shards, query, wait);
-  std::optional<TakenSlices> earlier = leftovers.Take(query);
-  const bool gave_up_before = earlier.has_value();
-  TakenSlices taken = std::move(earlier).value_or(TakenSlices());
   const auto attempt = [&] {
-    return weighing.any().from_queue ? TakeFromQueues(shards, weighing, query, taken, pool, wait)
+    return weighing.any().from_queue ? TakeFromQueues(shards, weighing, query, pool, wait)
                                      : ProportionalDraw(shards, weighing, query, pool, wait).Run();
   };
-  absl::StatusOr<BatchData> batch = weighing.Draw(gave_up_before, [&] { return taken.size(); }, attempt);
-  if (absl::IsDeadlineExceeded(batch.status()) || !taken.pieces.empty()) leftovers.Put(query, std::move(taken));
+  absl::StatusOr<BatchData> batch = weighing.Draw(/*gave_up_before=*/timed_out.Remove(query), attempt);
+  if (absl::IsDeadlineExceeded(batch.status())) timed_out.Add(query);
   return batch;
 }
 
@@ -147,7 +147,7 @@ absl::StatusOr<BatchData> ReadFromShards(ShardSet& shards, const Query& query, i
   }
   if (asked.empty()) asked = {shards.all().front()};  // For the shapes of an empty batch.
   MergedBatch batch(query, query.batch_size(), envs_per_shard, pool);
-  RR_RETURN_IF_ERROR(shards.OnEach(asked, wait, [&](Shard& shard, Wait& own_wait) {
+  RR_RETURN_IF_ERROR(shards.OnEach(asked, wait, [&](Shard& shard, Wait& shard_wait) {
     const Named& own = named[shard.index()];
     Query part = query;
     part.expected.clear();
@@ -156,7 +156,7 @@ absl::StatusOr<BatchData> ReadFromShards(ShardSet& shards, const Query& query, i
       return batch.Receive(own.part, response, std::move(first), rest);
     };
     return Within(fmt::format("counting from environment {}", shard.index() * envs_per_shard),
-                  shard.transport().Draw(part, std::nullopt, own_wait, receive));
+                  shard.transport().Draw(part, std::nullopt, shard_wait, receive).status());
   }));
   BatchData data = std::move(batch).Take();
   data.least_probability = 1;

@@ -29,7 +29,8 @@ absl::StatusOr<std::vector<absl::Status>> ShardSet::Run(const Shards& shards, do
   for (size_t i = 0; i < shards.size(); ++i) {
     threads_.Start([&, i] {
       Shard& shard = *shards[i];
-      const absl::Status status = shard.Call(seconds, cancelled, [&](Wait& own) { return task(shard, own); });
+      const absl::Status status =
+          shard.Call(seconds, cancelled, [&](Wait& shard_wait) { return task(shard, shard_wait); });
       if (!status.ok()) results[i] = Within(shard.label(), status);
       const MutexLock lock(mutex);
       if (--running == 0) done.NotifyAll();

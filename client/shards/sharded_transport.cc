@@ -16,11 +16,11 @@ namespace replayring {
 
 absl::StatusOr<std::vector<uint64_t>> ShardedTransport::Probe(Wait& wait) {
   std::vector<uint64_t> runs(shards_.size());
-  const auto ask = [&](Shard& shard, Wait& own) {
+  const auto ask = [&](Shard& shard, Wait& shard_wait) {
     Channel& channel = shard.transport().channel();
     v1::GetServerResponse server;
-    absl::Status status =
-        channel.Persist(own, [&] { return channel.Unary("GetServer", v1::GetServerRequest(), server, own); });
+    absl::Status status = channel.Persist(
+        shard_wait, [&] { return channel.Unary("GetServer", v1::GetServerRequest(), server, shard_wait); });
     runs[shard.index()] = server.run_id();
     return status;
   };
@@ -36,32 +36,35 @@ std::vector<std::string> ShardedTransport::addresses() const {
 }
 
 absl::Status ShardedTransport::CreateTable(const Table& table, Wait& wait) {
-  return shards_.OnEach(shards_.all(), wait,
-                        [&](Shard& shard, Wait& own) { return shard.transport().CreateTable(table, own); });
+  return shards_.OnEach(shards_.all(), wait, [&](Shard& shard, Wait& shard_wait) {
+    return shard.transport().CreateTable(table, shard_wait);
+  });
 }
 
 absl::Status ShardedTransport::EmptyEach(std::string_view table, Wait& wait, ShardSet::Task task) {
-  leftovers_.Forget(table);
+  timed_out_.Forget(table);
   std::vector<absl::Status> results(shards_.size());
-  RR_RETURN_IF_ERROR(shards_.OnEach(shards_.all(), wait, [&](Shard& shard, Wait& own) {
-    const absl::Status& status = results[shard.index()] = task(shard, own);
+  RR_RETURN_IF_ERROR(shards_.OnEach(shards_.all(), wait, [&](Shard& shard, Wait& shard_wait) {
+    const absl::Status& status = results[shard.index()] = task(shard, shard_wait);
     return absl::IsNotFound(status) ? absl::OkStatus() : status;
   }));
   return std::ranges::any_of(results, &absl::Status::ok) ? absl::OkStatus() : results.front();
 }
 
 absl::Status ShardedTransport::DeleteTable(std::string_view table, Wait& wait) {
-  return EmptyEach(table, wait, [&](Shard& shard, Wait& own) { return shard.transport().DeleteTable(table, own); });
+  return EmptyEach(table, wait,
+                   [&](Shard& shard, Wait& shard_wait) { return shard.transport().DeleteTable(table, shard_wait); });
 }
 
 absl::Status ShardedTransport::Clear(std::string_view table, Wait& wait) {
-  return EmptyEach(table, wait, [&](Shard& shard, Wait& own) { return shard.transport().Clear(table, own); });
+  return EmptyEach(table, wait,
+                   [&](Shard& shard, Wait& shard_wait) { return shard.transport().Clear(table, shard_wait); });
 }
 
 absl::StatusOr<std::string> ShardedTransport::Checkpoint(const std::string& name, Wait& wait) {
   std::vector<std::string> paths(shards_.size());
-  RR_RETURN_IF_ERROR(shards_.OnEach(shards_.all(), wait, [&](Shard& shard, Wait& own) -> absl::Status {
-    RR_ASSIGN_OR_RETURN(paths[shard.index()], shard.transport().Checkpoint(name, own));
+  RR_RETURN_IF_ERROR(shards_.OnEach(shards_.all(), wait, [&](Shard& shard, Wait& shard_wait) -> absl::Status {
+    RR_ASSIGN_OR_RETURN(paths[shard.index()], shard.transport().Checkpoint(name, shard_wait));
     return absl::OkStatus();
   }));
   return fmt::to_string(fmt::join(paths, "\n"));
@@ -69,8 +72,8 @@ absl::StatusOr<std::string> ShardedTransport::Checkpoint(const std::string& name
 
 absl::StatusOr<std::vector<std::string>> ShardedTransport::Tables(Wait& wait) {
   std::vector<std::vector<std::string>> each(shards_.size());
-  const auto list = [&](Shard& shard, Wait& own) -> absl::Status {
-    RR_ASSIGN_OR_RETURN(each[shard.index()], shard.transport().Tables(own));
+  const auto list = [&](Shard& shard, Wait& shard_wait) -> absl::Status {
+    RR_ASSIGN_OR_RETURN(each[shard.index()], shard.transport().Tables(shard_wait));
     return absl::OkStatus();
   };
   RR_RETURN_IF_ERROR(shards_.OnLive({}, wait, list).status());
@@ -82,8 +85,8 @@ absl::StatusOr<std::vector<std::string>> ShardedTransport::Tables(Wait& wait) {
 absl::StatusOr<ShardedTransport::Infos> ShardedTransport::EachInfo(std::string_view table, Wait& wait) {
   std::vector<TableInfo> each(shards_.size());
   RR_ASSIGN_OR_RETURN(const auto served,
-                      shards_.OnLive(std::string(table), wait, [&](Shard& shard, Wait& own) -> absl::Status {
-                        RR_ASSIGN_OR_RETURN(each[shard.index()], shard.transport().Info(table, own));
+                      shards_.OnLive(std::string(table), wait, [&](Shard& shard, Wait& shard_wait) -> absl::Status {
+                        RR_ASSIGN_OR_RETURN(each[shard.index()], shard.transport().Info(table, shard_wait));
                         return absl::OkStatus();
                       }));
   Infos infos;
@@ -118,7 +121,7 @@ absl::StatusOr<TableInfo> ShardedTransport::Info(std::string_view table, Wait& w
 
 absl::StatusOr<BatchData> ShardedTransport::Sample(const Query& query, const Arrays& /*out*/, Wait& wait) {
   if (std::holds_alternative<DrawRequest>(query.slices))
-    return DrawFromShards(shards_, query, leftovers_, *pool_, wait);
+    return DrawFromShards(shards_, query, timed_out_, *pool_, wait);
   RR_ASSIGN_OR_RETURN(const Infos infos, EachInfo(query.table, wait));
   const auto capacity = [](const auto& each) { return each.second.table.capacity; };
   const Table& largest = std::ranges::max_element(infos, {}, capacity)->second.table;
@@ -126,13 +129,19 @@ absl::StatusOr<BatchData> ShardedTransport::Sample(const Query& query, const Arr
   return ReadFromShards(shards_, query, largest.num_envs, *pool_, wait);
 }
 
+void ShardedTransport::SettleDeliveries() {
+  for (Shard* shard : shards_.all()) {
+    if (!shard->lost()) shard->transport().SettleDeliveries();
+  }
+}
+
 // Shards that have missed versions are sent the arrays again, under the number that the others gave them.
 absl::StatusOr<int64_t> ShardedTransport::Publish(std::string_view name, const Arrays& arrays, Wait& wait) {
   RR_ASSIGN_OR_RETURN(const Arrays copy, CloneArrays(arrays, pool_->allocator()));
   std::vector<int64_t> versions(shards_.size());
   int64_t newest = NotePublished(name, 0) + 1;
-  const auto publish = [&](Shard& shard, Wait& own) -> absl::Status {
-    RR_ASSIGN_OR_RETURN(versions[shard.index()], shard.transport().PublishOwned(name, copy, newest, own));
+  const auto publish = [&](Shard& shard, Wait& shard_wait) -> absl::Status {
+    RR_ASSIGN_OR_RETURN(versions[shard.index()], shard.transport().PublishOwned(name, copy, newest, shard_wait));
     return absl::OkStatus();
   };
   RR_ASSIGN_OR_RETURN(ShardSet::Shards behind, shards_.OnLive({}, wait, publish));
@@ -158,8 +167,8 @@ absl::StatusOr<WeightSet> ShardedTransport::NewestSince(std::string_view name, W
   ShardSet::Shards others = shards_.all();
   std::erase_if(others, [&](const Shard* shard) { return shard == source || shard->lost(); });
   std::vector<WeightSet> each(shards_.size());
-  const auto fetch = [&](Shard& shard, Wait& own) -> absl::Status {
-    RR_ASSIGN_OR_RETURN(each[shard.index()], shard.transport().Fetch(name, weights.version, own));
+  const auto fetch = [&](Shard& shard, Wait& shard_wait) -> absl::Status {
+    RR_ASSIGN_OR_RETURN(each[shard.index()], shard.transport().Fetch(name, weights.version, shard_wait));
     return absl::OkStatus();
   };
   RR_ASSIGN_OR_RETURN(const auto results, shards_.Run(others, /*seconds=*/0, wait, fetch));
@@ -175,8 +184,8 @@ absl::StatusOr<WeightSet> ShardedTransport::NewestSince(std::string_view name, W
 absl::StatusOr<WeightSet> ShardedTransport::Fetch(std::string_view name, int64_t newer_than, Wait& wait) {
   constexpr double kSecondsOnEach = 1;
   WeightSet weights;
-  const auto fetch = [&](Shard& shard, Wait& own) -> absl::Status {
-    RR_ASSIGN_OR_RETURN(weights, shard.transport().Fetch(name, newer_than, own));
+  const auto fetch = [&](Shard& shard, Wait& shard_wait) -> absl::Status {
+    RR_ASSIGN_OR_RETURN(weights, shard.transport().Fetch(name, newer_than, shard_wait));
     return absl::OkStatus();
   };
   for (size_t asked = 1;; ++asked) {

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "client/shards/queue_draw.h"
 #include "client/shards/shard_set.h"
+#include "client/shards/timed_out_draws.h"
 #include "client/transport.h"
 
 namespace replayring {
@@ -33,6 +33,7 @@ class ShardedTransport final : public Transport {
   absl::StatusOr<std::unique_ptr<StepSink>> OpenWriter(std::string_view table, LeaseRequest request,
                                                        Wait& wait) override;
   absl::StatusOr<BatchData> Sample(const Query& query, const Arrays& out, Wait& wait) override;
+  void SettleDeliveries() override;
   absl::Status Update(const SliceUpdate& update, Wait& wait) override;
   absl::StatusOr<int64_t> Publish(std::string_view name, const Arrays& arrays, Wait& wait) override;
   absl::StatusOr<WeightSet> Fetch(std::string_view name, int64_t newer_than, Wait& wait) override;
@@ -58,7 +59,7 @@ class ShardedTransport final : public Transport {
 
   const std::shared_ptr<BufferPool> pool_ = BufferPool::Create();
   std::atomic<size_t> fetch_from_ = RandomId() % kMaxShards;
-  Leftovers leftovers_;
+  TimedOutDraws timed_out_;
   Mutex mutex_;
   std::map<std::string, std::vector<uint64_t>> table_ids_ ABSL_GUARDED_BY(mutex_);   // Each shard's, as last seen.
   std::map<std::string, int64_t, std::less<>> undelivered_ ABSL_GUARDED_BY(mutex_);  // Ids, by table.

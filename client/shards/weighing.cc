@@ -26,7 +26,7 @@ Weighing::Weighing(ShardSet& shards, const Query& query, Wait& wait)
   std::get<DrawRequest>(query_.slices).unpaced = true;
 }
 
-absl::StatusOr<BatchData> Weighing::Draw(bool gave_up_before, absl::FunctionRef<int64_t()> in_hand, Attempt attempt) {
+absl::StatusOr<BatchData> Weighing::Draw(bool gave_up_before, Attempt attempt) {
   // A round lasts until every shard is ready or this time has passed. So the first ones are short.
   constexpr double kLeastSeconds = 0.0005;
   constexpr double kMostSeconds = 0.02;
@@ -34,13 +34,12 @@ absl::StatusOr<BatchData> Weighing::Draw(bool gave_up_before, absl::FunctionRef<
     RR_RETURN_IF_ERROR(Weigh(seconds));
     const bool late = seconds && Clock::now() >= wait_.deadline();
     const bool poll = draw_.least() == 0;
-    const bool enough =
-        any().from_queue ? Available() >= static_cast<double>(draw_.least() - in_hand()) : Available() > 0;
+    const bool enough = any().from_queue ? Available() >= static_cast<double>(draw_.least()) : Available() > 0;
     Shard* const payer = ChoosePayer();
     Obstacle obstacle{"other learners were quicker to every shard"};
     if (!enough) {
       RR_RETURN_IF_ERROR(CheckDeadlock());
-      obstacle = DescribeShortage(in_hand());
+      obstacle = DescribeShortage();
     } else if (payer != nullptr && of(payer).held && !poll) {
       obstacle = {payer->label() + ": " + of(payer).waiting};
     } else {
@@ -56,10 +55,11 @@ absl::StatusOr<BatchData> Weighing::Draw(bool gave_up_before, absl::FunctionRef<
 }
 
 absl::Status Weighing::Weigh(std::optional<double> seconds) {
-  RR_ASSIGN_OR_RETURN(weighed_, shards_.OnLive(query_.table, wait_, [&](Shard& shard, Wait& own) -> absl::Status {
-    RR_ASSIGN_OR_RETURN(of(&shard), shard.transport().Weigh(query_, seconds, own));
-    return absl::OkStatus();
-  }));
+  RR_ASSIGN_OR_RETURN(weighed_,
+                      shards_.OnLive(query_.table, wait_, [&](Shard& shard, Wait& shard_wait) -> absl::Status {
+                        RR_ASSIGN_OR_RETURN(of(&shard), shard.transport().Weigh(query_, seconds, shard_wait));
+                        return absl::OkStatus();
+                      }));
   for (const Shard* shard : weighed_) {
     if (of(shard).layout == any().layout) continue;
     return FailedPrecondition("table {} differs between {} and {} in its fields, samplers or num_envs",
@@ -93,7 +93,9 @@ Shard* Weighing::ChoosePayer() const {
 // The batch has been drawn, and must not be lost over this. A shard that misses a charge gets the next one.
 void Weighing::Charge(Shard& payer, int64_t slices) {
   const std::atomic<bool> cancelled = false;
-  payer.Call(/*seconds=*/0, cancelled, [&](Wait& own) { return payer.transport().Charge(query_, slices, own); })
+  payer
+      .Call(/*seconds=*/0, cancelled,
+            [&](Wait& shard_wait) { return payer.transport().Charge(query_, slices, shard_wait); })
       .IgnoreError();
 }
 
@@ -107,11 +109,11 @@ absl::Status Weighing::CheckDeadlock() const {
   return FailedPrecondition("no shard will get more steps; {}: {}", stuck->label(), of(stuck).deadlock);
 }
 
-Obstacle Weighing::DescribeShortage(int64_t in_hand) const {
+Obstacle Weighing::DescribeShortage() const {
   const std::string first = weighed_.front()->label() + ": " + any().waiting;
   if (!any().from_queue) return {first};
-  return {fmt::format("the shards have {:.0f} of the {} asked for; {}", Available() + static_cast<double>(in_hand),
-                      Count(draw_.least(), "slice"), first)};
+  return {
+      fmt::format("the shards have {:.0f} of the {} asked for; {}", Available(), Count(draw_.least(), "slice"), first)};
 }
 
 Query Weighing::QueryFor(int64_t size) const {

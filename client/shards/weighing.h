@@ -19,10 +19,9 @@ class Weighing {
 
   Weighing(ShardSet& shards, const Query& query, Wait& wait);
 
-  // Waits until the shards can serve the draw, and has `attempt` fetch it. `in_hand` gives the slices of a queue that
-  // the caller already has. `gave_up_before` says that its last such draw failed, so that it is not a learner that is
-  // being served.
-  absl::StatusOr<BatchData> Draw(bool gave_up_before, absl::FunctionRef<int64_t()> in_hand, Attempt attempt);
+  // Waits until the shards can serve the draw, and has `attempt` fetch it. `gave_up_before` says that its last such
+  // draw failed, so that it is not a learner that is being served.
+  absl::StatusOr<BatchData> Draw(bool gave_up_before, Attempt attempt);
 
   // Those that answered the last time.
   const ShardSet::Shards& shards() const { return weighed_; }
@@ -41,7 +40,7 @@ class Weighing {
   Shard* ChoosePayer() const;
   void Charge(Shard& payer, int64_t slices);
   absl::Status CheckDeadlock() const;
-  Obstacle DescribeShortage(int64_t in_hand) const;
+  Obstacle DescribeShortage() const;
 
   ShardSet& shards_;
   Query query_;

@@ -37,8 +37,8 @@ class ShardSink final : public StepSink {
 
 absl::Status OpenOn(Shard& shard, std::string_view table, const LeaseRequest& request, Wait& wait,
                     std::unique_ptr<StepSink>& sink) {
-  RR_ASSIGN_OR_RETURN(std::unique_ptr<StepSink> own, shard.transport().OpenWriter(table, request, wait));
-  sink = std::make_unique<ShardSink>(std::move(own), shard.index());
+  RR_ASSIGN_OR_RETURN(std::unique_ptr<StepSink> opened, shard.transport().OpenWriter(table, request, wait));
+  sink = std::make_unique<ShardSink>(std::move(opened), shard.index());
   return absl::OkStatus();
 }
 
@@ -90,8 +90,8 @@ absl::StatusOr<std::unique_ptr<StepSink>> ShardedTransport::OpenWriter(std::stri
   }
   for (int64_t& env : request.envs) env %= each;
   std::unique_ptr<StepSink> sink;
-  const absl::Status status = shards_.OnEach({shards_.all()[least / each]}, wait, [&](Shard& shard, Wait& own) {
-    return OpenOn(shard, table, request, own, sink);
+  const absl::Status status = shards_.OnEach({shards_.all()[least / each]}, wait, [&](Shard& shard, Wait& shard_wait) {
+    return OpenOn(shard, table, request, shard_wait, sink);
   });
   RR_RETURN_IF_ERROR(Within(fmt::format("counting from environment {}", least / each * each), status));
   return sink;
@@ -103,7 +103,7 @@ absl::StatusOr<std::unique_ptr<StepSink>> ShardedTransport::OpenWriterAnywhere(s
                                                                                const LeaseRequest& request,
                                                                                Wait& wait) {
   std::unique_ptr<StepSink> sink;
-  const auto open = [&](Shard& shard, Wait& own) { return OpenOn(shard, table, request, own, sink); };
+  const auto open = [&](Shard& shard, Wait& shard_wait) { return OpenOn(shard, table, request, shard_wait, sink); };
   for (;;) {
     RR_ASSIGN_OR_RETURN(Infos infos, EachInfo(table, wait));
     std::ranges::shuffle(infos, std::random_device());
@@ -146,8 +146,8 @@ absl::StatusOr<std::vector<std::vector<int64_t>>> ShardedTransport::Route(const 
   known.resize(shards_.size());
   const auto home = [&](const SliceId& id) -> size_t { return std::ranges::find(known, id.table) - known.begin(); };
   if (std::ranges::any_of(update.ids, [&](const SliceId& id) { return home(id) == known.size(); })) {
-    const auto ask = [&](Shard& shard, Wait& own) -> absl::Status {
-      RR_ASSIGN_OR_RETURN(known[shard.index()], shard.transport().TableId(update.table, own));
+    const auto ask = [&](Shard& shard, Wait& shard_wait) -> absl::Status {
+      RR_ASSIGN_OR_RETURN(known[shard.index()], shard.transport().TableId(update.table, shard_wait));
       return absl::OkStatus();
     };
     RR_RETURN_IF_ERROR(shards_.OnLive(update.table, wait, ask).status());
@@ -173,8 +173,8 @@ absl::Status ShardedTransport::Update(const SliceUpdate& update, Wait& wait) {
   RR_ASSIGN_OR_RETURN(const auto rows, Route(update, *any, wait));
   std::erase_if(asked, [&](const Shard* shard) { return rows[shard->index()].empty(); });
   if (asked.empty()) asked = {any};  // For its checks.
-  RR_ASSIGN_OR_RETURN(const auto results, shards_.Run(asked, Wait::kEndless, wait, [&](Shard& shard, Wait& own) {
-    return SendPart(shard, whole, rows[shard.index()], *pool_, own);
+  RR_ASSIGN_OR_RETURN(const auto results, shards_.Run(asked, Wait::kEndless, wait, [&](Shard& shard, Wait& shard_wait) {
+    return SendPart(shard, whole, rows[shard.index()], *pool_, shard_wait);
   }));
   int64_t undelivered = std::ssize(update.ids);
   for (size_t i = 0; i < asked.size(); ++i) {

@@ -37,11 +37,12 @@ absl::Status ShmLink::OnTick() {
   return TickUnanswered(*wait_, last_heard_, Unanswered(address_, waiting_, lost));
 }
 
-absl::StatusOr<BatchData> ShmLink::Sample(const Query& query, BufferPool& pool, Wait& wait) {
+absl::StatusOr<BatchData> ShmLink::Sample(const Query& query, const v1::Hold* hold, BufferPool& pool, Wait& wait) {
   Bind(wait);
   lacks_gpu_ = false;
   request_.Clear();
   EncodeQuery(query, *request_.mutable_query());
+  if (hold != nullptr) *request_.mutable_hold() = *hold;
   for (const std::string& uuid : gpus_) request_.add_gpus(uuid);
   request_.mutable_query()->set_timeout_seconds(wait.remaining_seconds());
   WholePayload payload;
@@ -62,7 +63,15 @@ absl::StatusOr<BatchData> ShmLink::Sample(const Query& query, BufferPool& pool, 
                               Message(opened));
   }
   gpus_.push_back(uuid);
-  return Sample(query, pool, wait);
+  return Sample(query, hold, pool, wait);
+}
+
+absl::Status ShmLink::Confirm(const v1::Hold& hold, Wait& wait) {
+  Bind(wait);
+  request_.Clear();
+  request_.set_token(token_);
+  *request_.mutable_hold() = hold;
+  return socket_.Write(request_);
 }
 
 absl::Status ShmLink::Update(const v1::UpdateRequest& update, const Payload& payload, Wait& wait) {

@@ -24,11 +24,15 @@ class ShmLink {
   static absl::StatusOr<std::unique_ptr<ShmLink>> Open(const v1::GetServerResponse& server, const Channel& channel,
                                                        Wait& wait);
 
-  // A batch that the link may not keep in its slot is copied into `pool`.
-  absl::StatusOr<BatchData> Sample(const Query& query, BufferPool& pool, Wait& wait);
+  // A batch that the link may not keep in its slot is copied into `pool`. `hold` may be null.
+  absl::StatusOr<BatchData> Sample(const Query& query, const v1::Hold* hold, BufferPool& pool, Wait& wait);
+  // Sends confirmations, to which the server gives no answer.
+  absl::Status Confirm(const v1::Hold& hold, Wait& wait);
   absl::Status Update(const v1::UpdateRequest& update, const Payload& payload, Wait& wait);
   // Whether another request can follow the last.
   bool usable() const { return usable_; }
+  // Whether the server holds the last batch.
+  bool held() const { return response_.held(); }
   // Whether the last batch failed because this process cannot use the table's GPU. Nothing was drawn.
   bool lacks_gpu() const { return lacks_gpu_; }
 

@@ -35,7 +35,7 @@ absl::StatusOr<std::unique_ptr<ShmLink>> ShmTransport::OpenLink(Wait& wait) {
 
 absl::Status ShmTransport::UseLink(Wait& wait, absl::FunctionRef<absl::Status(ShmLink&)> use,
                                    absl::FunctionRef<absl::Status()> over_grpc) {
-  return UseConnection(channel(), idle_links_, wait, [&](std::unique_ptr<ShmLink> link) -> absl::Status {
+  return UseConnection(channel(), *idle_links_, wait, [&](std::unique_ptr<ShmLink> link) -> absl::Status {
     if (link == nullptr && !given_up_) {
       RR_ASSIGN_OR_RETURN(link, OpenLink(wait));
       if (link == nullptr)
@@ -43,7 +43,7 @@ absl::Status ShmTransport::UseLink(Wait& wait, absl::FunctionRef<absl::Status(Sh
     }
     if (link == nullptr) return over_grpc();
     absl::Status status = use(*link);
-    if (link->usable()) idle_links_.Put(std::move(link));
+    if (link->usable()) idle_links_->Put(std::move(link));
     return status;
   });
 }
@@ -52,8 +52,16 @@ absl::StatusOr<BatchData> ShmTransport::Sample(const Query& query, const Arrays&
   absl::StatusOr<BatchData> batch;
   const auto over_grpc = [&] { return (batch = GrpcTransport::Sample(query, out, wait)).status(); };
   const auto over_link = [&](ShmLink& link) {
-    batch = link.Sample(query, pool(), wait);
-    if (required_ || !link.lacks_gpu()) return batch.status();
+    bool lacks_gpu = false;
+    const auto exchange = [&](const v1::Hold* hold) -> absl::StatusOr<bool> {
+      batch = link.Sample(query, hold, pool(), wait);
+      lacks_gpu = link.lacks_gpu();
+      RR_RETURN_IF_ERROR(batch.status());
+      return link.held();
+    };
+    const auto delivery = deliveries().Draw(query, confirm_on_link_, wait, exchange);
+    if (delivery.ok()) batch->delivery = *delivery;
+    if (required_ || !lacks_gpu) return delivery.status();
     if (!given_up_.exchange(true)) LogWarning(Message(batch.status()) + "; batches now come over gRPC, to the host");
     return over_grpc();
   };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <memory>
 
 #include "client/grpc/grpc_transport.h"
@@ -33,7 +34,8 @@ class ShmTransport final : public GrpcTransport {
 
   const bool required_;
   std::atomic<bool> given_up_ = false;
-  IdleList<ShmLink> idle_links_;
+  const std::shared_ptr<IdleList<ShmLink>> idle_links_ = std::make_shared<IdleList<ShmLink>>();
+  const DeliveryTracker::SendIfIdle confirm_on_link_ = WriteIfIdle(idle_links_, std::mem_fn(&ShmLink::Confirm));
 };
 
 }  // namespace replayring

@@ -50,6 +50,12 @@ class Drawn {
   // Valid while this object or a copy lives.
   std::span<const SliceId> ids() const;
 
+  // With ClientOptions::confirm_by_hand, the first of these two calls settles a batch from a queue: its slices are
+  // consumed, or they go back to the front, as they also do if the batch dies first. Otherwise they do nothing.
+  void Confirm() const noexcept;
+  void PutBack() const noexcept;
+  bool confirmed() const;
+
  protected:
   class Impl;
   Impl& impl() const { return *impl_; }

@@ -45,6 +45,9 @@ struct ClientOptions {
   Timeout connect_timeout = {};  // Connect() itself waits this long. Default: `timeout`.
   // This is called, on the thread that made the call, about a likely mistake in the data. By default that is logged.
   std::function<void(const std::string& message)> warn = {};
+  // For bindings to other languages, in which a call can still fail after it has left this library. Slices from a queue
+  // then go back to it unless you call Drawn::Confirm() on their batch.
+  bool confirm_by_hand = false;
 };
 
 // With a named sampler, a length, boundary or n_step that is left out is the sampler's, and one that contradicts it

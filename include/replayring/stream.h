@@ -24,7 +24,7 @@ class Stream {
   // call tries again. Once closed, it returns OutOfRange.
   absl::StatusOr<Item> Next(Timeout timeout = {});
 
-  // Drops the prefetched batches, and ends a Next() that waits in another thread.
+  // Drops the prefetched batches, or puts them back in their queue, and ends a Next() that waits in another thread.
   void Close();
 
  private:

@@ -24,6 +24,7 @@ from replayring._arguments import (
 from replayring._batch import Batch, Transitions
 from replayring._endpoint import Endpoint
 from replayring._errors import FailedPrecondition, InvalidArgument
+from replayring._hand_over import hand_over
 from replayring._samplers import Boundary
 from replayring._source import Source
 from replayring._storage import Storage
@@ -152,8 +153,9 @@ class Client:
             timeout: How long to wait for eligible starts, or for the limiter.
         """
         seconds = as_timeout(timeout)
+        draw = self._link(seconds).sample
         # The extension module picks the sample options out of locals() by their names, and checks them.
-        return _slices(time_major, out, self._link(seconds).sample(as_text("table", table), locals(), out, seconds))
+        return hand_over(partial(_slices, time_major, out), draw, as_text("table", table), locals(), out, seconds)
 
     def read(
         self,

@@ -6,6 +6,7 @@ from typing import Any, Generic, NoReturn, Self, TypeVar
 from replayring import _core
 from replayring._arguments import DEFAULT, TimeoutArgument, as_timeout
 from replayring._batch import Batch, Transitions
+from replayring._hand_over import hand_over
 
 Item = TypeVar("Item", Batch, Transitions)
 
@@ -25,17 +26,17 @@ class Stream(Generic[Item]):
 
     def next(self, *, timeout: TimeoutArgument = DEFAULT) -> Item:
         """The next batch. An omitted timeout is the stream's."""
-        return self._item(self._stream.next(as_timeout(timeout)))
+        return hand_over(self._item, self._stream.next, as_timeout(timeout))
 
     def close(self) -> None:
-        """Drops the prefetched batches, and ends the iteration in every thread."""
+        """Drops the prefetched batches, or puts them back in their queue, and ends the iteration in every thread."""
         self._stream.close()
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Item:
-        return self._item(self._stream.next(None))
+        return hand_over(self._item, self._stream.next, None)
 
     def __enter__(self) -> Self:
         return self

@@ -12,7 +12,8 @@ void BindOptions(nb::module_& module) {
              new (self) ClientOptions{.timeout = timeout,
                                       .interrupted = SignalRaised,
                                       .connect_timeout = ToTimeout(connect_timeout),
-                                      .warn = WarnAfterCall};
+                                      .warn = WarnAfterCall,
+                                      .confirm_by_hand = true};
            })
       .def_rw("transport", &ClientOptions::transport)
       .def_rw("token", &ClientOptions::token)

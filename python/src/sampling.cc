@@ -42,6 +42,9 @@ void BindBatches(nb::module_& module) {
       .def("start", [](const Drawn& self) { return ToPython(self.start()); })
       .def("probability", [](const Drawn& self) { return ToPython(self.probability()); })
       .def("ids", [](const Drawn& self) { return nb::bytearray(self.ids().data(), self.ids().size_bytes()); })
+      // replayring/_hand_over.py says why a setter confirms.
+      .def_prop_rw("confirmed", &Drawn::confirmed,
+                   [](const Drawn& self, bool confirmed) { confirmed ? self.Confirm() : self.PutBack(); })
       .def("least_probability", &Drawn::least_probability)
       .def("weights", [](const Drawn& self, double beta, bool over_table) {
         return ToPython(Check(self.Weights(beta, over_table ? Normalize::kTable : Normalize::kBatch)));

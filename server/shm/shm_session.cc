@@ -7,6 +7,7 @@
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "replayring/v1/shm.pb.h"
+#include "server/learner_connection.h"
 #include "server/request_wait.h"
 #include "server/shm/shm_slots.h"
 #include "wire/codec.h"
@@ -14,15 +15,18 @@
 namespace replayring {
 namespace {
 
+// All that one connection holds: its slots of shared memory, and its learner's batches from queues.
 class ShmSession {
  public:
-  ShmSession(Database& database, ShmSocket& socket) : database_(database), socket_(socket) {}
+  ShmSession(const Service& service, ShmSocket& socket)
+      : database_(*service.database), socket_(socket), learner_(*service.queue_learners) {}
 
   absl::Status AnswerNext() {
     RR_RETURN_IF_ERROR(socket_.Read(request_));
     for (auto& [gpu, slots] : slots_) {
       for (const uint64_t slot : request_.released()) slots.Release(slot);
     }
+    if (request_.has_hold() && !request_.has_query() && !request_.has_update()) return AdmitAndConfirm();
 
     response_.Clear();
     FileDescriptor file;
@@ -33,41 +37,47 @@ class ShmSession {
       for (const uint64_t slot : slots.Trim()) response_.add_dropped(slot);
     }
     RR_RETURN_IF_ERROR(socket_.Write(response_, file));
+    learner_.FinishAnswer(status.ok());
     if (const auto store = std::exchange(updated_, nullptr)) store->FinishUpdates();
     return absl::IsUnauthenticated(status) ? status : absl::OkStatus();
   }
 
  private:
-  absl::Status Answer(FileDescriptor& file) try {
+  absl::Status AdmitAndConfirm() {
     RR_RETURN_IF_ERROR(database_.keyring().RightsOf(request_.token()).Check(Action::kLearn));
+    return learner_.Confirm(request_.hold());
+  }
+
+  absl::Status Answer(FileDescriptor& file) try {
+    RR_RETURN_IF_ERROR(AdmitAndConfirm());
     if (request_.has_update()) return ApplyUpdate(request_.update());
     RR_ASSIGN_OR_RETURN(const BatchData batch, Gather(request_.query()));
-    if (batch.delivery != nullptr) batch.delivery->Confirm();
-    if (batch.on_gpu != nullptr) RR_RETURN_IF_ERROR(DeliverFields(*batch.on_gpu));
-    ShmSlots::Delivery delivery = SlotsOn(nullptr).Deliver();
-    EncodeSharedBatch(batch, delivery.start, response_);
-    response_.set_slot(delivery.slot);
-    response_.set_lent(delivery.lent);
-    if (delivery.file.valid()) response_.set_slot_bytes(delivery.bytes);
-    file = std::move(delivery.file);
+    if (batch.on_gpu != nullptr) RR_RETURN_IF_ERROR(HandOverFields(*batch.on_gpu));
+    ShmSlots::Handover handover = SlotsOn(nullptr).HandOver();
+    EncodeSharedBatch(batch, handover.start, response_);
+    response_.set_held(learner_.held());
+    response_.set_slot(handover.slot);
+    response_.set_lent(handover.lent);
+    if (handover.file.valid()) response_.set_slot_bytes(handover.bytes);
+    file = std::move(handover.file);
     return absl::OkStatus();
   } catch (const std::bad_alloc&) {
     return ResourceExhausted("the server ran out of memory");
   }
 
   // Only a finished batch is handed over. So it needs nothing more of this process, which may be killed.
-  absl::Status DeliverFields(const GpuBlock& block) {
+  absl::Status HandOverFields(const GpuBlock& block) {
     RR_RETURN_IF_ERROR(block.AwaitReady());
-    const ShmSlots::Delivery delivery = SlotsOn(&block.gpu()).Deliver();
+    const ShmSlots::Handover handover = SlotsOn(&block.gpu()).HandOver();
     v1::GpuSlot& slot = *response_.mutable_gpu_slot();
-    slot.set_slot(delivery.slot);
+    slot.set_slot(handover.slot);
     slot.set_gpu(block.gpu().uuid());
-    slot.set_bytes(delivery.bytes);
-    slot.set_lent(delivery.lent);
-    if (!delivery.file.valid()) return absl::OkStatus();
+    slot.set_bytes(handover.bytes);
+    slot.set_lent(handover.lent);
+    if (!handover.file.valid()) return absl::OkStatus();
     v1::ShmResponse announcement;
     *announcement.mutable_new_gpu_slot() = slot;
-    return socket_.Write(announcement, delivery.file);
+    return socket_.Write(announcement, handover.file);
   }
 
   absl::Status ApplyUpdate(const v1::UpdateRequest& message) {
@@ -86,9 +96,11 @@ class ShmSession {
     RR_ASSIGN_OR_RETURN(Wait wait, RequestWait(TimeoutOf(message), [this] { return socket_.HungUp(); }, notify));
     RR_ASSIGN_OR_RETURN(const Query query, DecodeQuery(message));
     RR_ASSIGN_OR_RETURN(const auto store, database_.Find(query.table));
-    return store->Sample(
-        query, {}, [&](int64_t bytes) { return Allocate(bytes, wait); }, wait,
-        [&](Gpu& gpu, int64_t bytes) { return AllocateOn(gpu, bytes, wait); });
+    return learner_.Draw(request_.hold(), store->table(), query, wait, [&] {
+      return store->Sample(
+          query, {}, [&](int64_t bytes) { return Allocate(bytes, wait); }, wait,
+          [&](Gpu& gpu, int64_t bytes) { return AllocateOn(gpu, bytes, wait); });
+    });
   }
 
   absl::StatusOr<Buffer> Allocate(int64_t bytes, Wait& wait) {
@@ -121,6 +133,7 @@ class ShmSession {
 
   Database& database_;
   ShmSocket& socket_;
+  LearnerConnection learner_;
   std::map<Gpu*, ShmSlots> slots_;       // Null stands for the host.
   std::shared_ptr<TableStore> updated_;  // By the request in progress.
   v1::ShmRequest request_;
@@ -134,7 +147,7 @@ void ServeShmConnection(const Service& service, ShmSocket& socket) try {
   v1::ShmHello hello;
   hello.set_run_id(service.database->run_id());
   hello.set_refusal(Message(ticket.status()));
-  ShmSession session(*service.database, socket);
+  ShmSession session(service, socket);
   for (absl::Status status = socket.Write(hello); status.ok() && ticket.ok();) status = session.AnswerNext();
 } catch (const std::bad_alloc&) {
   socket.Shutdown();  // The client connects again.

@@ -56,7 +56,7 @@ absl::Status ShmSlots::Allocate(Slot& slot, Wait& wait) {
   return absl::OkStatus();
 }
 
-ShmSlots::Delivery ShmSlots::Deliver() {
+ShmSlots::Handover ShmSlots::HandOver() {
   Slot& slot = idle_.front();
   const int64_t held = TotalBytes(held_);
   const bool within_quota =

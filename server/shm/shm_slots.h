@@ -21,7 +21,7 @@ class ShmSlots {
   static constexpr size_t kMostHeld = 256;
   static constexpr size_t kHeldOfAnySize = 4;  // A training loop with some prefetching.
 
-  struct Delivery {
+  struct Handover {
     uint64_t slot;
     const std::byte* start;
     int64_t bytes;
@@ -35,9 +35,9 @@ class ShmSlots {
   // An id that the client doesn't hold is ignored.
   void Release(uint64_t id);
 
-  // Finds or makes a slot to fill. It stays idle unless Deliver() is the next call.
+  // Finds or makes a slot to fill. It stays idle unless HandOver() is the next call.
   absl::StatusOr<Buffer> Prepare(int64_t bytes, Wait& wait);
-  Delivery Deliver();
+  Handover HandOver();
 
   // Drops the idle slots that are over the limit, and returns all that were dropped since the last call.
   std::vector<uint64_t> Trim();

@@ -111,6 +111,11 @@ std::vector<std::vector<Call>> Conversations() {
             "name: 'policy' request_id: 1 arrays {name: 'w' dtype: D_TYPE_INT16 shape: [2, 1]} payload: 'abcd'")}},
        {"Fetch", {Serialized<v1::FetchRequest>("name: 'policy' newer_than: 1 timeout_seconds: 1")}}},
   };
+  const std::string from_queue = "query {table: 'fifo' draw {batch_size: 1 sampler: 'block'}}";
+  all.push_back({{"StreamSample",
+                  {Serialized<v1::StreamSampleRequest>(from_queue + "hold {holder_id: 1 number: 1}"),
+                   Serialized<v1::StreamSampleRequest>("hold {holder_id: 1 confirmed: 2}")}},
+                 {"Settle", {Serialized<v1::SettleRequest>("holder_id: 1 confirmed: 2 put_back: [1, 3]")}}});
   for (const Table& table : SmallTables()) all.push_back(LifeOf(table));
   for (const v1::UpdateRequest& update : Updates()) all.push_back({{"Update", {update.SerializeAsString()}}});
   for (const v1::Query& query : Queries()) {

@@ -51,6 +51,7 @@ RPCS = {
     "StreamSample": (LEARNER, {"query": QUERY}),
     "Weigh": (LEARNER, {"query": QUERY}),
     "Charge": (LEARNER, {"query": QUERY}),
+    "Settle": (LEARNER, {"holder_id": 1}),
     "Update": (LEARNER, NO_PRIORITIES),
     "Publish": (LEARNER, {"name": "policy", "arrays": [ONE | {"name": "w"}], "payload": bytes(8)}),
     "Checkpoint": (ONLY_ADMIN, {}),
