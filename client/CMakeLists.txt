@@ -32,7 +32,6 @@ if(REPLAYRING_GRPC)
     shards/shard.cc
     shards/shard_set.cc
     shards/sharded_transport.cc
-    shards/task_threads.cc
     shards/timed_out_draws.cc
     shards/weighing.cc
     shards/writing.cc

@@ -34,7 +34,7 @@ if(NOT Protobuf_FOUND)
 endif()
 
 if(REPLAYRING_GRPC)
-  # Unused, but without it Debian's package file for gRPC stops CMake with an error that names no package.
+  # Look for it first: without it, Debian's package file for gRPC stops CMake with an error that names no package.
   find_program(REPLAYRING_GRPC_PLUGIN grpc_cpp_plugin)
   if(NOT REPLAYRING_GRPC_PLUGIN)
     replayring_lacks(grpc_cpp_plugin)

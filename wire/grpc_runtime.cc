@@ -13,7 +13,8 @@ namespace {
 
 // gRPC allocates and frees its receive buffers by the megabyte. glibc would return that memory to the kernel each
 // time, and fault it in again, until the process has once freed a large block: it then keeps twice as much. Unlike
-// mallopt, this leaves the user's own settings in force.
+// mallopt, this leaves the user's own settings in force. Without it, large appends take 1.8 times as long and large
+// batches 1.5 times. It costs each process a few tens of MiB that glibc keeps.
 void KeepReceiveBuffersMapped() {
   constexpr int64_t kMostBytes = int64_t{30} << 20;  // glibc takes no notice of a block above 32 MiB.
   // It keeps that much for each of its arenas, which a small container cannot afford.

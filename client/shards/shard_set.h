@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "client/shards/shard.h"
-#include "client/shards/task_threads.h"
+#include "core/base/task_threads.h"
 
 namespace replayring {
 

@@ -6,19 +6,15 @@
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
-#include <grpcpp/server_context.h>
-#include <grpcpp/support/method_handler.h>
-#include <grpcpp/support/sync_stream.h>
 
-#include <deque>
 #include <functional>
 
-#include "absl/strings/match.h"
 #include "core/base/log.h"
 #include "core/base/status.h"
+#include "replayring/v1/replay.grpc.pb.h"
 #include "server/acceptor.h"
+#include "server/grpc/call_dispatcher.h"
 #include "server/local_user.h"
-#include "wire/grpc_frame.h"
 #include "wire/grpc_runtime.h"
 
 namespace replayring {
@@ -27,64 +23,6 @@ namespace {
 constexpr int kSpareSockets = 256;  // So that a server that is full can still say so.
 
 constexpr int64_t kBytesForRefusals = 16 << 20;
-
-using RawStream = grpc::ServerReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer>;
-
-class GrpcIncomingCall final : public IncomingCall {
- public:
-  GrpcIncomingCall(grpc::ServerContext& context, RawStream& stream) : context_(context), stream_(stream) {}
-
-  absl::Status Write(const Header* header, const Payload& payload) override {
-    return stream_.Write(EncodeFrame(header, payload)) ? absl::OkStatus() : absl::CancelledError();
-  }
-
-  absl::Status Read(Header* header, Payload& payload) override {
-    grpc::ByteBuffer frame;
-    if (stream_.Read(&frame)) return DecodeFrame(frame, header, payload);
-    return cancelled() ? absl::CancelledError() : absl::OutOfRangeError("");
-  }
-
-  bool cancelled() const override { return context_.IsCancelled(); }
-
-  std::string_view token() const override {
-    constexpr absl::string_view kScheme = "Bearer ";
-    const auto found = context_.client_metadata().find("authorization");
-    if (found == context_.client_metadata().end()) return {};
-    const std::string_view value(found->second.data(), found->second.size());
-    return absl::StartsWithIgnoreCase({value.data(), value.size()}, kScheme) ? value.substr(kScheme.size()) : "";
-  }
-
- private:
-  grpc::ServerContext& context_;
-  RawStream& stream_;
-};
-
-// Registers the methods the way that generated code does, but with raw buffers for messages. On the wire every kind
-// of method is a bidirectional stream, so one kind of handler serves them all. Each call has a thread to block on.
-class RawService final : public grpc::Service {
- public:
-  // Every call fails with `refusal`, unless that is OK.
-  RawService(replayring::Service service, absl::Status refusal)
-      : service_(std::move(service)), refusal_(std::move(refusal)) {
-    using Handler = grpc::internal::BidiStreamingHandler<RawService, grpc::ByteBuffer, grpc::ByteBuffer>;
-    for (const Method& method : ServiceMethods()) {
-      const std::string& path = paths_.emplace_back(fmt::format("/{}/{}", kServiceName, method.name));
-      const auto serve = [method](RawService* self, grpc::ServerContext* context, RawStream* stream) {
-        GrpcIncomingCall call(*context, *stream);
-        const absl::Status status = self->refusal_.ok() ? ServeCall(self->service_, method, call) : self->refusal_;
-        if (!status.ok()) context->AddTrailingMetadata(kVerdictTrailer, "1");
-        return grpc::Status(static_cast<grpc::StatusCode>(status.code()), Message(status));
-      };
-      AddMethod(new grpc::internal::RpcServiceMethod(path.c_str(), grpc::internal::RpcMethod::BIDI_STREAMING,
-                                                     new Handler(serve, this)));
-    }
-  }
-
- private:
-  const replayring::Service service_;
-  const absl::Status refusal_;
-  std::deque<std::string> paths_;  // gRPC keeps pointers to them.
-};
 
 // gRPC's reflection service has no way to ask for a token.
 class NoReflection final : public grpc::ServerBuilderOption {
@@ -126,8 +64,7 @@ void LimitBuffers(grpc::ServerBuilder& builder, int64_t bytes) {
 // A gRPC server for connections that have been accepted elsewhere.
 class ConnectionServer {
  public:
-  ConnectionServer(const Service& service, const TlsFiles& tls, const absl::Status& refusal)
-      : service_(service, refusal) {
+  ConnectionServer(const Service& service, const TlsFiles& tls, const absl::Status& refusal) {
     [[maybe_unused]] static const bool kPluginsAdded = [] {
       grpc::EnableDefaultHealthCheckService(true);
       grpc::reflection::InitProtoReflectionServerBuilderPlugin();
@@ -136,8 +73,13 @@ class ConnectionServer {
     grpc::ServerBuilder builder;
     entrance_ = builder.experimental().AddExternalConnectionAcceptor(
         grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, CredentialsFor(tls));
-    builder.RegisterService(&service_);
-    if (!service.database->keyring().empty() || !refusal.ok()) builder.SetOption(std::make_unique<NoReflection>());
+    dispatcher_ = std::make_unique<CallDispatcher>(service, refusal, builder);
+    if (service.database->keyring().empty() && refusal.ok()) {
+      // Reflection lists only registered services. This one is for a host that nobody has, so it takes no calls.
+      builder.RegisterService("reflection.invalid", &listed_);
+    } else {
+      builder.SetOption(std::make_unique<NoReflection>());
+    }
     LimitBuffers(builder, refusal.ok() ? service.database->memory_plan().network : kBytesForRefusals);
     // Sockets without a call. Older releases of gRPC ignore it.
     builder.AddChannelArgument("grpc.max_allowed_incoming_connections",
@@ -148,13 +90,16 @@ class ConnectionServer {
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);  // Never drop a client for its keepalives.
     server_ = builder.BuildAndStart();
-    if (server_ != nullptr) server_->GetHealthCheckService()->SetServingStatus(std::string(kServiceName), true);
+    if (server_ == nullptr) return;
+    server_->GetHealthCheckService()->SetServingStatus(std::string(kServiceName), true);
+    dispatcher_->Start();
   }
 
   ConnectionServer(const ConnectionServer&) = delete;
   ConnectionServer& operator=(const ConnectionServer&) = delete;
   ~ConnectionServer() {
     if (server_ != nullptr) server_->Shutdown(std::chrono::system_clock::now());
+    dispatcher_->Stop();
   }
 
   absl::Status started() const { return server_ != nullptr ? absl::OkStatus() : Unavailable("gRPC did not start"); }
@@ -169,7 +114,8 @@ class ConnectionServer {
   }
 
  private:
-  RawService service_;
+  v1::ReplayService::Service listed_;
+  std::unique_ptr<CallDispatcher> dispatcher_;
   std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> entrance_;
   std::unique_ptr<grpc::Server> server_;
 };
