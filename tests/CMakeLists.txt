@@ -36,6 +36,9 @@ replayring_test(request_test
   LIBRARIES replayring_client)
 
 if(REPLAYRING_GRPC)
+  replayring_test(transport_concurrency_test
+    SOURCES client/concurrent_clients_test.cc
+    LIBRARIES replayring)
   replayring_test(transport_test
     SOURCES client/client_test.cc wire/codec_test.cc client/learners_test.cc client/model_test.cc
             client/uniformity_test.cc

@@ -3,6 +3,9 @@
 #include <google/protobuf/io/coded_stream.h>
 #include <google/protobuf/message_lite.h>
 #include <grpcpp/support/proto_buffer_reader.h>
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+#endif
 
 #include <array>
 #include <string>
@@ -62,11 +65,24 @@ absl::StatusOr<PayloadField> FindPayload(grpc::ByteBuffer& frame) {
   }
 }
 
+// gRPC passes a slice between its threads with atomics that ThreadSanitizer cannot see, so these two tell it of that.
+#ifdef __SANITIZE_THREAD__
+void NoteLent(void* owner) { __tsan_release(owner); }
+void NoteReturned(void* owner) { __tsan_acquire(owner); }
+#else
+void NoteLent(void* /*owner*/) {}
+void NoteReturned(void* /*owner*/) {}
+#endif
+
 grpc::Slice Borrow(const Payload::Piece& piece) {
+  auto* const owner = new std::shared_ptr<void>(piece.owner);
+  NoteLent(owner);
+  const auto release = [](void* returned) {
+    NoteReturned(returned);
+    delete static_cast<std::shared_ptr<void>*>(returned);
+  };
   // gRPC only reads the slice, and may do so after the write has returned.
-  return {const_cast<std::byte*>(piece.bytes.data()), piece.bytes.size(),
-          [](void* owner) { delete static_cast<std::shared_ptr<void>*>(owner); },
-          new std::shared_ptr<void>(piece.owner)};
+  return {const_cast<std::byte*>(piece.bytes.data()), piece.bytes.size(), release, owner};
 }
 
 }  // namespace

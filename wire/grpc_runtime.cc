@@ -4,8 +4,14 @@
 
 #include <algorithm>
 
+#include "absl/synchronization/mutex.h"
 #include "core/os/fork.h"
 #include "core/os/system_memory.h"
+
+// Under ThreadSanitizer, Abseil's header expects its library to have this function, which a prebuilt one lacks.
+#if defined(__SANITIZE_THREAD__) && ABSL_LTS_RELEASE_VERSION >= 20240116
+void absl::Mutex::Dtor() {}
+#endif
 
 namespace replayring {
 
