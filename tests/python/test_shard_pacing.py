@@ -38,7 +38,7 @@ class Actors:
             while not self._stopping.is_set():
                 if actor in self._turns:
                     self._turns[actor].acquire()
-                with contextlib.suppress(rr.DataLoss, rr.Timeout):
+                with contextlib.suppress(rr.DataLoss, rr.Timeout, rr.Unavailable):  # A restart may outlast the timeout.
                     writer.append({"x": [actor]}, timeout=0.1)
                     self.steps[actor] += 1
             writer.close(timeout=0)
