@@ -5,6 +5,7 @@
 #include "cli/commands.h"
 #include "core/base/log.h"
 #include "core/base/status.h"
+#include "core/os/pages.h"
 #include "replayring/server.h"
 #include "server/config/numbers.h"
 
@@ -57,6 +58,7 @@ absl::Status Serve(const ServeFlags& flags) {
   SetLogLevel(flags.log_level);
   RR_ASSIGN_OR_RETURN(ServerConfig config, Configure(flags));
   AllowAllDescriptors();
+  UseOneHeap();
 
   // The signals are blocked before any thread starts, so that all inherit the mask and only sigwait sees them.
   sigset_t stop_signals;

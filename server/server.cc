@@ -3,6 +3,7 @@
 #include <set>
 
 #include "core/base/log.h"
+#include "core/base/out_of_memory.h"
 #include "core/base/sizes.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
@@ -67,6 +68,8 @@ absl::Status Fill(Database& database, const std::vector<Table>& tables, const Se
 
 class Server::Impl {
  public:
+  static absl::StatusOr<std::shared_ptr<Impl>> Start(const std::vector<Table>& tables, const ServerOptions& options);
+
   Impl(const Service& service, std::unique_ptr<GrpcEndpoint> grpc, std::unique_ptr<ShmEndpoint> shm,
        std::unique_ptr<MetricsEndpoint> metrics, std::string address)
       : database_(service.database),
@@ -83,7 +86,7 @@ class Server::Impl {
   void SaveWhenTheProcessEnds() {
     end_task_.emplace(EndTask::Stage::kSave, [this](Ending ending, Wait& wait) {
       if (ending == Ending::kPossible) return database_->Checkpoint("", wait).IgnoreError();  // A failure is logged.
-      if (const absl::Status status = StopAndSave(); !status.ok()) LogWarning(Message(status));
+      LogIfError(StopAndSave());
     });
   }
 
@@ -94,9 +97,7 @@ class Server::Impl {
     return status;
   }
 
-  void Stop() {
-    if (const absl::Status status = Shutdown(); !status.ok()) LogWarning(Message(status));
-  }
+  void Stop() { LogIfError(Shutdown()); }
 
   const std::shared_ptr<Database>& database() const { return database_; }
   const std::string& address() const { return address_; }
@@ -107,11 +108,11 @@ class Server::Impl {
     const MutexLock lock(mutex_);
     // First, so that no call is still waiting when the endpoints join their threads, and that the last checkpoint has
     // every step that was acknowledged.
-    const std::optional<Contents> contents = database_->Shutdown();
-    if (contents && end_task_) queue_learners_->AwaitConfirmations();
+    const bool first = database_->Shutdown();
+    if (first && end_task_) queue_learners_->AwaitConfirmations();
     grpc_.reset();
     shm_.reset();
-    absl::Status status = contents ? database_->SaveLast(*contents) : absl::OkStatus();
+    absl::Status status = first ? database_->SaveLastAndFree() : absl::OkStatus();
     metrics_.reset();
     queue_learners_.reset();
     return status;
@@ -128,7 +129,8 @@ class Server::Impl {
   std::optional<EndTask> end_task_;  // Set if the server keeps checkpoints.
 };
 
-absl::StatusOr<Server> Server::Start(const std::vector<Table>& tables, const ServerOptions& options) {
+absl::StatusOr<std::shared_ptr<Server::Impl>> Server::Impl::Start(const std::vector<Table>& tables,
+                                                                  const ServerOptions& options) {
   RR_ASSIGN_OR_RETURN(HostPort address, ParseHostPort(options.address));
   RR_RETURN_IF_ERROR(CheckOptions(tables, options));
   RR_ASSIGN_OR_RETURN(Keyring keyring, Keyring::Load(options.tokens, options.token_file));
@@ -163,6 +165,11 @@ absl::StatusOr<Server> Server::Start(const std::vector<Table>& tables, const Ser
   auto impl =
       MakeSharedUnlessForked<Impl>(service, std::move(grpc), std::move(shm), std::move(metrics), address.ToString());
   if (options.checkpoint_dir) impl->SaveWhenTheProcessEnds();
+  return impl;
+}
+
+absl::StatusOr<Server> Server::Start(const std::vector<Table>& tables, const ServerOptions& options) {
+  RR_ASSIGN_OR_RETURN(auto impl, CatchOutOfMemory([&] { return Impl::Start(tables, options); }, Blame::kServer));
   return Server(std::move(impl));
 }
 

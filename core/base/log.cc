@@ -5,10 +5,13 @@
 
 #include <memory>
 
+#include "core/base/out_of_memory.h"
+
 namespace replayring {
 namespace {
 
-// Outside spdlog's registry, which belongs to the application. Never destroyed, as threads may log during exit.
+// The logger stays out of spdlog's registry, which belongs to the application. It is never destroyed, because threads
+// may log during exit.
 spdlog::logger& Logger() {
   static spdlog::logger* const logger = [] {
     auto* made = new spdlog::logger("replayring", std::make_shared<spdlog::sinks::stderr_color_sink_mt>());
@@ -18,11 +21,19 @@ spdlog::logger& Logger() {
   return *logger;
 }
 
+void Log(spdlog::level::level_enum level, std::string_view message) {
+  CatchOutOfMemory([&] { Logger().log(level, spdlog::string_view_t(message.data(), message.size())); }).IgnoreError();
+}
+
 }  // namespace
 
-void LogInfo(const std::string& message) { Logger().log(spdlog::level::info, spdlog::string_view_t(message)); }
+void LogInfo(std::string_view message) { Log(spdlog::level::info, message); }
 
-void LogWarning(const std::string& message) { Logger().log(spdlog::level::warn, spdlog::string_view_t(message)); }
+void LogWarning(std::string_view message) { Log(spdlog::level::warn, message); }
+
+void LogIfError(const absl::Status& status) {
+  if (!status.ok()) LogWarning({status.message().data(), status.message().size()});
+}
 
 void SetLogLevel(const std::string& level) { Logger().set_level(spdlog::level::from_str(level)); }
 

@@ -22,9 +22,10 @@ class ABSL_LOCKABLE Mutex {
  public:
   void Lock() ABSL_EXCLUSIVE_LOCK_FUNCTION() { mutex_.lock(); }
   void Unlock() ABSL_UNLOCK_FUNCTION() { mutex_.unlock(); }
+  // Only CondVar needs this.
+  std::mutex& native() { return mutex_; }
 
  private:
-  friend class CondVar;
   std::mutex mutex_;
 };
 
@@ -39,17 +40,29 @@ class ABSL_SCOPED_LOCKABLE MutexLock {
   Mutex& mutex_;
 };
 
+// Releases a mutex that the caller holds, and takes it again at the end of the scope, also if an exception ends that.
+class ABSL_SCOPED_LOCKABLE MutexUnlock {
+ public:
+  explicit MutexUnlock(Mutex& mutex) ABSL_UNLOCK_FUNCTION(mutex) : mutex_(mutex) { mutex_.Unlock(); }
+  ~MutexUnlock() ABSL_UNLOCK_FUNCTION() { mutex_.Lock(); }
+  MutexUnlock(const MutexUnlock&) = delete;
+  MutexUnlock& operator=(const MutexUnlock&) = delete;
+
+ private:
+  Mutex& mutex_;
+};
+
 // Waits may return early, so call them in a loop.
 class CondVar {
  public:
   void Wait(Mutex& mutex) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
-    std::unique_lock lock(mutex.mutex_, std::adopt_lock);
+    std::unique_lock lock(mutex.native(), std::adopt_lock);
     condition_.wait(lock);
     static_cast<void>(lock.release());
   }
 
   void WaitUntil(Mutex& mutex, Clock::time_point deadline) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
-    std::unique_lock lock(mutex.mutex_, std::adopt_lock);
+    std::unique_lock lock(mutex.native(), std::adopt_lock);
     condition_.wait_until(lock, deadline);
     static_cast<void>(lock.release());
   }

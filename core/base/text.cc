@@ -39,15 +39,14 @@ std::string Quote(std::string_view text) {
                      shown.size() < text.size() ? "..." : "");
 }
 
-std::string QuoteList(std::span<const std::string> names) {
+std::string QuoteList(std::span<const std::string> names, size_t total) {
   constexpr size_t kMostBytes = 400;  // gRPC drops an error whose text runs to kilobytes.
   if (names.empty()) return "none";
   std::string list = Quote(names[0]);
-  for (size_t i = 1; i < names.size(); ++i) {
-    if (list.size() > kMostBytes) return fmt::format("{} and {} more", list, names.size() - i);
-    list += ", " + Quote(names[i]);
-  }
-  return list;
+  size_t listed = 1;
+  while (listed < names.size() && list.size() <= kMostBytes) list += ", " + Quote(names[listed++]);
+  const size_t more = std::max(total, names.size()) - listed;
+  return more == 0 ? list : fmt::format("{} and {} more", list, more);
 }
 
 std::string FormatType(DType dtype, std::span<const int64_t> shape) {

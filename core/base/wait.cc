@@ -24,10 +24,8 @@ absl::Status Wait::Block(Mutex& mutex, CondVar& changed, absl::FunctionRef<Obsta
     return absl::OkStatus();
   }
   const Obstacle current = obstacle();
-  mutex.Unlock();
-  absl::Status status = Tick(current);
-  mutex.Lock();
-  return status;
+  const MutexUnlock unlock(mutex);
+  return Tick(current);
 }
 
 void Wait::CancelOn(std::function<absl::Status()> cancelled) {

@@ -11,23 +11,23 @@
 
 namespace replayring {
 
-// What stands in a call's way.
+// Describes what a call is waiting for.
 struct Obstacle {
   std::string reason;
-  bool server_lost = false;  // Makes a wait that runs out Unavailable rather than DeadlineExceeded.
+  bool server_lost = false;  // If set, a wait that runs out is Unavailable rather than DeadlineExceeded.
 };
 
-// The patience of one call, used by one thread.
+// Tracks how long one call may still wait, and whether it has been cancelled. Only one thread may use it.
 class Wait {
  public:
-  // How often a waiting thread looks up to run its hooks: too short for a person to notice after Ctrl-C.
+  // A waiting thread wakes this often to run its hooks, so a person notices no delay after Ctrl-C.
   static constexpr auto kTick = std::chrono::milliseconds(50);
-  // How long a call without a deadline rides out a lost server.
+  // A call without a deadline keeps trying to reach a lost server for this long.
   static constexpr auto kRideOut = std::chrono::seconds(30);
-  // When a call without a deadline logs what it is waiting for.
+  // After this long, a call without a deadline logs what it is waiting for.
   static constexpr auto kLogAfter = std::chrono::seconds(10);
-  // Over thirty years. As a timeout it gives a wait that neither gives up on a lost server nor logs, for a thread
-  // that works on behalf of callers with timeouts of their own.
+  // This is over thirty years. Unlike an infinite timeout, it neither gives up on a lost server nor logs. It suits a
+  // thread that works on behalf of callers with timeouts of their own.
   static constexpr double kEndless = 1e9;
 
   // Both run once a tick while the call waits, with no lock held.
@@ -45,7 +45,7 @@ class Wait {
   absl::Status Block(Mutex& mutex, CondVar& changed, absl::FunctionRef<Obstacle()> obstacle)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex);
 
-  // Call it with no lock held.
+  // Returns the error that cancels the call, if there is one. The caller must hold no lock.
   absl::Status CheckCancelled() const { return hooks_.cancelled ? hooks_.cancelled() : absl::OkStatus(); }
   // Adds a further way for the call to be cancelled.
   void CancelOn(std::function<absl::Status()> cancelled);
@@ -55,9 +55,9 @@ class Wait {
 
   // Runs the hooks, for a caller that sleeps by other means. Leaves the deadline to that caller.
   absl::Status Tick(const Obstacle& obstacle);
-  // The error of a call that has run out of time.
+  // Returns the error of a call that has run out of time.
   absl::Status GiveUp(const Obstacle& obstacle);
-  // Whether it has given up.
+  // Returns whether GiveUp() has been called.
   bool over() const { return over_; }
 
   Clock::time_point deadline() const { return deadline_; }

@@ -4,6 +4,7 @@
 
 #include "core/checkpoint/progress_log.h"
 #include "core/os/files.h"
+#include "core/base/out_of_memory.h"
 
 namespace replayring {
 namespace {
@@ -41,10 +42,12 @@ void Checkpointer::Run(const Source& source) {
       jobs_.pop_front();
       job->started = true;
     }
-    mutex_.Unlock();
-    absl::StatusOr<std::string> result = SaveFrom(source, job.get());
-    if (!result.ok() && !absl::IsUnavailable(result.status())) LogWarning(Message(result.status()));
-    mutex_.Lock();
+    absl::StatusOr<std::string> result;
+    {
+      const MutexUnlock unlock(mutex_);
+      result = CatchOutOfMemory([&] { return SaveFrom(source, job.get()); }, Blame::kServer);
+      if (!absl::IsUnavailable(result.status())) LogIfError(result.status());
+    }
     if (result.ok()) saved_at_ = Clock::now();
     if (!result.ok()) ++stats_.failed;
     *patience_.gave_up = false;
@@ -66,7 +69,7 @@ bool Checkpointer::IsSaved(const Contents& contents) const {
 }
 
 absl::StatusOr<std::string> Checkpointer::Save(const Contents& contents, const std::string& name,
-                                               bool abandonable) try {
+                                               bool abandonable) {
   const Clock::time_point began = Clock::now();
   ProgressLog log("saving a checkpoint");
   const auto progress = [&](int64_t bytes) {
@@ -78,17 +81,16 @@ absl::StatusOr<std::string> Checkpointer::Save(const Contents& contents, const s
   const auto write = [&](const FileDescriptor& file) {
     return WriteCheckpoint(contents, run_id_, file, progress, patience_);
   };
-  RR_ASSIGN_OR_RETURN(const CheckpointFolder::Path path, Within("the checkpoint failed", folder_->Add(name, write)));
+  const auto add = [&] { return folder_->Add(name, write); };
+  RR_ASSIGN_OR_RETURN(const CheckpointFolder::Path path, Within("the checkpoint failed", CatchOutOfMemory(add, Blame::kServer)));
   newest_ = {path, std::move(revision)};
   log.Done("saved", path);
-  if (const absl::Status status = folder_->Rotate(options_.keep); !status.ok()) LogWarning(Message(status));
+  LogIfError(CatchOutOfMemory([this] { return folder_->Rotate(options_.keep); }));
   const MutexLock lock(mutex_);
   ++stats_.saved;
   stats_.seconds = ToSeconds(Clock::now() - began);
   stats_.bytes = written_;
   return path.string();
-} catch (const std::bad_alloc&) {
-  return ResourceExhausted("the checkpoint failed: the server ran out of memory");
 }
 
 absl::StatusOr<std::string> Checkpointer::Request(const std::string& name, Wait& wait) {
@@ -129,8 +131,12 @@ void Checkpointer::Stop() {
   if (saver_.joinable()) saver_.join();
 }
 
-absl::Status Checkpointer::SaveLast(const Contents& contents) {
-  absl::Status status = IsSaved(contents) ? absl::OkStatus() : Save(contents, "", /*abandonable=*/false).status();
+absl::Status Checkpointer::SaveLast(absl::FunctionRef<Contents()> source) {
+  const auto save = [&] {
+    const Contents contents = source();
+    return IsSaved(contents) ? absl::OkStatus() : Save(contents, "", /*abandonable=*/false).status();
+  };
+  absl::Status status = CatchOutOfMemory(save, Blame::kServer);
   folder_.reset();
   return status;
 }

@@ -59,8 +59,8 @@ class Checkpointer {
 
   // Abandons a save in progress, and fails all present and future requests.
   void Stop();
-  // After Stop(): saves on the calling thread, and unlocks the folder.
-  absl::Status SaveLast(const Contents& contents);
+  // After Stop(): saves on the calling thread, and unlocks the folder. It doesn't throw.
+  absl::Status SaveLast(absl::FunctionRef<Contents()> source);
 
  private:
   // One save, shared by the calls that asked for its name before it began.

@@ -43,14 +43,9 @@ std::string FileNameOf(std::string_view name) {
 
 Path WithExtension(Path path, std::string_view extension) { return path.replace_extension(extension); }
 
-// All of the folder's files: the numbered ones newest first, and then the others.
+// Returns all of the folder's files: the numbered ones newest first, and then the others.
 absl::StatusOr<std::vector<Path>> ListFiles(const Path& folder) {
-  std::vector<Path> files;
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
-    files.push_back(entry->path());
-  }
-  if (error) return FailedPrecondition("cannot list {}: {}", Quote(folder.string()), error.message());
+  RR_ASSIGN_OR_RETURN(std::vector<Path> files, ListFolder(folder));
   std::ranges::sort(files, std::greater(), NumberOf);
   return files;
 }
@@ -69,10 +64,10 @@ absl::Status WriteNote(const Path& path, const std::string& text) {
   return SyncFolder(path.parent_path());
 }
 
-// A name's note counts only once its partial file has been renamed, so the note has to go first.
-void RemoveUnfinished(const Path& partial) {
-  unlink(WithExtension(partial, kNameNote).c_str());
-  unlink(partial.c_str());
+// A name's note counts as soon as its partial file is gone, so that file may only be removed after the note.
+bool RemoveUnfinished(const Path& partial, const Path& note) {
+  const auto remove = [](const Path& file) { return unlink(file.c_str()) == 0 || errno == ENOENT; };
+  return remove(note) && remove(partial);
 }
 
 }  // namespace
@@ -98,7 +93,9 @@ absl::StatusOr<CheckpointFolder> CheckpointFolder::Open(const Path& path) {
   CheckpointFolder folder(path, std::move(lock));
   RR_ASSIGN_OR_RETURN(const std::vector<Path> files, ListFiles(path));
   for (const Path& file : files) {
-    if (IsNumbered(file, kPartial)) RemoveUnfinished(file);
+    if (IsNumbered(file, kPartial) && !RemoveUnfinished(file, WithExtension(file, kNameNote))) {
+      return Cannot("remove", file);
+    }
   }
   if (!files.empty()) folder.last_number_ = NumberOf(files.front()).value_or(0);
   return folder;
@@ -149,10 +146,13 @@ absl::StatusOr<Path> CheckpointFolder::Add(std::string_view name,
                                            absl::FunctionRef<absl::Status(const FileDescriptor&)> write) {
   const Path partial = NextPath(kPartial);
   Path whole = name.empty() ? WithExtension(partial, kWhole) : PathOf(name);
+  const Path note = WithExtension(partial, kNameNote);
+  absl::Cleanup undo = [&] {
+    if (!RemoveUnfinished(partial, note)) ++last_number_;  // The next start removes what is left.
+  };
   RR_ASSIGN_OR_RETURN(const FileDescriptor file, OpenPrivate(partial, O_WRONLY | O_TRUNC));
-  absl::Cleanup undo = [&] { RemoveUnfinished(partial); };
   RR_RETURN_IF_ERROR(Within("cannot write " + Quote(whole.string()), write(file)));
-  if (!name.empty()) RR_RETURN_IF_ERROR(WriteNote(WithExtension(partial, kNameNote), whole.filename()));
+  if (!name.empty()) RR_RETURN_IF_ERROR(WriteNote(note, whole.filename()));
   if (rename(partial.c_str(), whole.c_str()) != 0) return Cannot("rename", partial);
   std::move(undo).Cancel();
   ++last_number_;
@@ -180,7 +180,7 @@ absl::Status CheckpointFolder::Protect(const Path& checkpoint, const std::string
 
 void CheckpointFolder::SetAside(const Path& damaged) {
   if (rename(damaged.c_str(), WithExtension(damaged, kDamaged).c_str()) != 0) {
-    LogWarning(Message(Cannot("rename", damaged)));
+    LogIfError(Cannot("rename", damaged));
   }
 }
 

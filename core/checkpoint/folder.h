@@ -21,7 +21,7 @@ absl::Status CheckCheckpointName(std::string_view name);
 // Every save takes the next number N, which gives the order however the files are copied later:
 //   checkpoint-N.partial  is being written.
 //   checkpoint-N.rr       is a checkpoint without a name. Only these are rotated away.
-//   checkpoint-N.keep     says why checkpoint-N.rr is not to be.
+//   checkpoint-N.keep     says why checkpoint-N.rr must not be rotated away.
 //   checkpoint-N.name     holds the file name of a named checkpoint, NAME.rr, or of one that was restored.
 class CheckpointFolder {
  public:
@@ -31,12 +31,13 @@ class CheckpointFolder {
   static absl::StatusOr<CheckpointFolder> Open(const Path& path);
 
   const Path& path() const { return path_; }
-  // Where the checkpoint of that name is, or would be.
+  // Returns where the checkpoint of that name is, or would be.
   Path PathOf(std::string_view name) const;
-  // The checkpoints, named or not, newest first. Those that were copied in have no number, and come last.
+  // Returns the checkpoints, named or not, newest first. Those that were copied in have no number, and come last.
   absl::StatusOr<std::vector<Path>> List() const;
 
-  // Has `write` fill a new file, which is numbered if `name` is empty. If that fails, the folder is unchanged.
+  // Has `write` fill a new file, which is numbered if `name` is empty. After an error the folder is unchanged,
+  // unless only the last step has failed, which syncs the folder. The new checkpoint is then there, and whole.
   absl::StatusOr<Path> Add(std::string_view name, absl::FunctionRef<absl::Status(const FileDescriptor&)> write);
   // Gives a listed checkpoint the next number, without touching its file.
   absl::Status MakeNewest(const Path& checkpoint);

@@ -146,10 +146,11 @@ absl::StatusOr<Record> RecordReader::Next(BufferPool& pool) {
     return FromLaterRelease(fmt::format("a record of kind {}", header.kind));
   }
   const auto size = static_cast<int64_t>(header.size);
-  RR_ASSIGN_OR_RETURN(Buffer memory, pool.Acquire(size));
+  const auto kind = static_cast<RecordKind>(header.kind);
+  // The server keeps the memory that weights are read into.
+  RR_ASSIGN_OR_RETURN(Buffer memory, kind == RecordKind::kWeights ? pool.AcquireExact(size) : pool.Acquire(size));
   RR_RETURN_IF_ERROR(Read(memory.get(), size));
   if (header.body_sum != XXH3_64bits(memory.get(), size)) return damaged();
-  const auto kind = static_cast<RecordKind>(header.kind);
   if (kind == RecordKind::kEnd && position_ != size_) return DataLoss("it goes on after its last record");
   const Bytes body(memory.get(), size);
   return Record{kind, std::move(memory), body, version_};

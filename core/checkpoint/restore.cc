@@ -17,7 +17,10 @@ using Loader = absl::FunctionRef<absl::StatusOr<LoadedContents>(const std::strin
 absl::StatusOr<LoadedContents> Load(const std::string& path, std::span<const Table> configured, TableMaker make,
                                     Wait& wait) {
   const FileDescriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (!file.valid()) return FailedPrecondition("cannot restore {1}: {0}", LastError(), Quote(path));
+  if (!file.valid()) {
+    const std::string cause = LastError();
+    return FailedPrecondition("cannot restore {}: {}", Quote(path), cause);
+  }
   ProgressLog log("restoring " + Quote(path));
   absl::StatusOr<LoadedContents> contents = ReadCheckpoint(file, configured, make, [&](int64_t bytes) {
     log.Note(bytes);
@@ -52,13 +55,17 @@ absl::StatusOr<Restored> LoadNewestWhole(const Paths& paths, Loader load) {
   return DataLoss("{}, and no older one is whole; move the checkpoints away to start empty", first_damage);
 }
 
-// A name in the folder wins over a file of the working directory. One of `listed` is returned as it is spelled there.
+// Returns the file that `restore` names. A name in the folder wins over a file of the working directory. If the file
+// is one of `listed`, its path is spelled as it is there.
 absl::StatusOr<std::filesystem::path> Locate(const std::string& restore, const CheckpointFolder* folder,
                                              const Paths& listed) {
   RR_ASSIGN_OR_RETURN(std::filesystem::path path, UserPath("restore", restore));
   std::error_code error;
-  if (folder != nullptr && restore.find('/') == std::string::npos && exists(folder->PathOf(restore), error)) {
-    path = folder->PathOf(restore);
+  if (folder != nullptr && restore.find('/') == std::string::npos) {
+    // If the system cannot say whether the file is there, reading it either works or gives the reason.
+    if (exists(folder->PathOf(restore), error) || (error && error != std::errc::filename_too_long)) {
+      path = folder->PathOf(restore);
+    }
   }
   if (is_directory(path, error)) {
     return InvalidArgument("restore {} is a folder; give a checkpoint's name or file, or use checkpoint_dir",

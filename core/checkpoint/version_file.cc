@@ -5,6 +5,7 @@
 
 #include "absl/strings/numbers.h"
 #include "core/base/log.h"
+#include "core/base/out_of_memory.h"
 #include "core/base/status.h"
 #include "core/os/disk.h"
 
@@ -34,27 +35,26 @@ absl::StatusOr<std::unique_ptr<VersionFile>> VersionFile::Open(const std::filesy
 
 // A full disk is no reason to stop the training. An actor that is ahead of the file is served all the same: see
 // WeightStore::Fetch.
-void VersionFile::Reserve(std::string_view name, int64_t version) noexcept try {
-  const absl::Status status = Write(std::string(name), version);
-  if (!std::exchange(failing_, !status.ok()) && failing_) {
-    LogWarning(Message(status) + "; after a crash, the versions of weights would count on from an earlier one");
-  }
-} catch (const std::exception&) {
-  failing_ = true;  // There is no memory for a message either.
+void VersionFile::Reserve(std::string_view name, int64_t version) {
+  const absl::Status status = CatchOutOfMemory([&] {
+    return Within("after a crash, the versions of weights would count on from an earlier one",
+                  Write(std::string(name), version));
+  });
+  if (!std::exchange(failing_, !status.ok())) LogIfError(status);
 }
 
 absl::Status VersionFile::Write(const std::string& name, int64_t version) {
   if (!file_.valid()) {
-    RR_ASSIGN_OR_RETURN(file_, OpenPrivate(path_, O_WRONLY | O_DSYNC));
+    RR_ASSIGN_OR_RETURN(FileDescriptor file, OpenPrivate(path_, O_WRONLY | O_DSYNC));
     RR_RETURN_IF_ERROR(SyncFolder(path_.parent_path()));
+    file_ = std::move(file);
   }
   const std::string line = fmt::format("{:0{}} {}\n", version, kVersionDigits, name);
-  const auto known = offsets_.find(name);
-  if (pwrite(file_.get(), line.data(), line.size(), known != offsets_.end() ? known->second : end_) !=
-      std::ssize(line)) {
+  std::optional<int64_t>& offset = offsets_[name];
+  if (pwrite(file_.get(), line.data(), line.size(), offset.value_or(end_)) != std::ssize(line)) {
     return Cannot("write", path_);
   }
-  if (offsets_.try_emplace(name, end_).second) end_ += std::ssize(line);
+  if (!offset) offset = std::exchange(end_, end_ + std::ssize(line));
   return absl::OkStatus();
 }
 

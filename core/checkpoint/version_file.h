@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -23,8 +24,8 @@ class VersionFile {
 
   // The last version that earlier runs gave to each name.
   const Versions& Read() const { return read_; }
-  // Returns once a later run would find this version.
-  void Reserve(std::string_view name, int64_t version) noexcept;
+  // Returns once a later run would find this version. It only logs a failure.
+  void Reserve(std::string_view name, int64_t version);
 
  private:
   explicit VersionFile(std::filesystem::path path) : path_(std::move(path)) {}
@@ -34,9 +35,9 @@ class VersionFile {
   const std::filesystem::path path_;
   FileDescriptor file_;  // Opened by the first publish.
   Versions read_;
-  std::map<std::string, int64_t> offsets_;
-  int64_t end_ = 0;  // Of the last whole line.
-  bool failing_ = false;
+  std::map<std::string, std::optional<int64_t>> offsets_;  // Where each name's line begins, once it is written.
+  int64_t end_ = 0;                                        // Where the last whole line ends.
+  bool failing_ = false;  // Whether the last write failed. Only the first of several failures is logged.
 };
 
 }  // namespace replayring

@@ -2,25 +2,24 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <thread>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "core/base/mutex.h"
+#include "core/base/random.h"
+#include "core/base/ticker.h"
 #include "core/checkpoint/checkpointer.h"
-#include "core/checkpoint/restore.h"
 #include "core/database/access.h"
+#include "core/database/table_set.h"
 #include "core/database/weight_store.h"
 #include "core/device/executor.h"
 #include "core/memory/buffer_pool.h"
 #include "core/memory/memory_budget.h"
+#include "core/memory/memory_trimmer.h"
 #include "core/os/fork.h"
-#include "core/table/table_store.h"
 
 namespace replayring {
 
@@ -33,7 +32,7 @@ struct DatabaseOptions {
   Registry registry = Registry::BuiltIn();
 };
 
-// Thread-safe.
+// Owns a server's parts, and starts and stops them in order. Thread-safe.
 class Database {
  public:
   static absl::StatusOr<std::shared_ptr<Database>> Create(const DatabaseOptions& options);
@@ -41,7 +40,7 @@ class Database {
   Database(const DatabaseOptions& options, const MemoryPlan& plan);
   Database(const Database&) = delete;
   Database& operator=(const Database&) = delete;
-  ~Database();
+  ~Database() { Shutdown(); }
 
   // Tells this run of the server from every other.
   uint64_t run_id() const { return run_id_; }
@@ -54,53 +53,42 @@ class Database {
 
   const Keyring& keyring() const { return keyring_; }
 
-  // Call it first, if at all. Restores the checkpoint that the options lead to, with the tables in `configured` as
-  // they are given there, and creates those that it lacks. If they name a folder, it saves there from then on.
+  // Opens the checkpoint folder, if the options name one, and runs StartUp(). It may only be the first call.
   absl::Status Fill(std::span<const Table> configured, const CheckpointOptions& options, Wait& wait);
   // Returns the path of a checkpoint that has all that was stored before the call. The name may be empty.
   absl::StatusOr<std::string> Checkpoint(const std::string& name, Wait& wait);
 
-  // Unavailable after Shutdown().
-  absl::Status CheckServing() const;
+  // Returns Unavailable after Shutdown().
+  absl::Status CheckServing() const { return tables_.CheckOpen(); }
+  absl::Status CreateTable(const Table& table, Wait& wait) { return tables_.Create(table, wait); }
+  // Does the same without a deadline.
   absl::Status CreateTable(const Table& table);
-  absl::Status DeleteTable(std::string_view name);
-  absl::StatusOr<std::shared_ptr<TableStore>> Find(std::string_view name) const;
+  absl::Status DeleteTable(std::string_view name) { return tables_.Delete(name); }
+  absl::StatusOr<std::shared_ptr<TableStore>> Find(std::string_view name) const { return tables_.Find(name); }
   absl::StatusOr<std::vector<std::string>> TableNames() const;
   absl::StatusOr<ServerStats> Stats() const;
 
-  // Makes all present and future requests Unavailable, and hands over the tables and weights. The first call gets them.
-  std::optional<Contents> Shutdown();
-  // Writes those as the last checkpoint, if it keeps any.
-  absl::Status SaveLast(const Contents& contents);
+  // Makes all present and future requests Unavailable, and stops the threads. Only the first call returns true.
+  bool Shutdown();
+  // Writes the last checkpoint, if the server keeps any, and frees the tables and weights. Call it once, after
+  // Shutdown(). Neither of the two throws.
+  absl::Status SaveLastAndFree();
 
  private:
-  using Tables = std::map<std::string, std::shared_ptr<TableStore>, std::less<>>;
-
-  std::vector<std::string> NamesLocked() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::StatusOr<Tables::const_iterator> FindLocked(std::string_view name) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::Status Adopt(const Contents& contents);
-  absl::Status StartSaving(const Restored& restored, Contents::Revision revision, Wait& wait);
-  absl::StatusOr<Contents> CurrentContents() const;
-  void ExpireLeases();
-
   const uint64_t run_id_ = RandomId();
   const Clock::time_point started_ = Clock::now();
   const ForkGuard fork_guard_;
+  const absl::Status stopped_;  // It is made in advance, so that stopping needs no memory.
   const double lease_timeout_;
-  const std::shared_ptr<Executor> executor_;
-  const Registry registry_;
   const MemoryPlan memory_plan_;
   const std::shared_ptr<MemoryBudget> budget_;
   const std::shared_ptr<BufferPool> pool_ = BufferPool::Create(memory_plan_.idle_buffers);
   const Keyring keyring_;
+  TableSet tables_;
   WeightStore weights_;
   std::unique_ptr<Checkpointer> checkpointer_;
-
-  mutable Mutex mutex_;
-  CondVar closing_;
-  absl::Status closed_ ABSL_GUARDED_BY(mutex_);
-  Tables tables_ ABSL_GUARDED_BY(mutex_);
-  std::thread lease_clock_;
+  MemoryTrimmer trimmer_;
+  Ticker lease_clock_;
 };
 
 }  // namespace replayring

@@ -5,14 +5,18 @@
 #include "core/base/sizes.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
+#include "core/memory/buffer_pool.h"
 #include "core/request/schema.h"
 
 namespace replayring {
 namespace {
 
-constexpr size_t kRememberedRequests = 64;
-// Charged for each array on top of its data, for its name, shape and padding.
-constexpr int64_t kArrayOverhead = 1024;
+int64_t ChargeFor(const Arrays& arrays) {
+  constexpr int64_t kForEachArray = 1024;  // This covers its name and its shape.
+  int64_t data = 0;
+  for (const auto& [name, array] : arrays) data = SizeSum(data, RoundUp(array.size_bytes(), kCacheLine));
+  return SizeSum(BufferPool::ExactSize(data), kForEachArray * std::ssize(arrays));
+}
 
 }  // namespace
 
@@ -20,8 +24,7 @@ absl::StatusOr<int64_t> WeightStore::Publish(std::string_view name, Arrays array
                                              int64_t least_version) {
   RR_RETURN_IF_ERROR(CheckWeights(name, arrays));
   RR_RETURN_IF_ERROR(CheckRange("least_version", least_version, 0, kHugeSize));
-  int64_t bytes = 0;
-  for (const auto& [array_name, array] : arrays) bytes = SizeSum(bytes, array.size_bytes() + kArrayOverhead);
+  const int64_t bytes = SizeSum(ChargeFor(arrays), sizeof(Entry));
 
   const MutexLock publishing(publishing_);
   const MutexLock lock(mutex_);
@@ -42,16 +45,15 @@ absl::StatusOr<int64_t> WeightStore::Publish(std::string_view name, Arrays array
   const int64_t last = existing != entries_.end() ? existing->second.newest.version : 0;
   const int64_t version = std::max({last + 1, Inherited(name) + 1, least_version});
   if (record_ != nullptr) {
-    mutex_.Unlock();
+    const MutexUnlock unlock(mutex_);
     record_->Reserve(name, version);
-    mutex_.Lock();
   }
-  Entry& entry = entries_[std::string(name)];
+  Entry& entry = entries_[std::string(name)];  // This is the last step that can fail.
   entry.newest = {version, std::move(arrays)};
   entry.bytes = bytes;
   entry.reservation = *std::move(reservation);
-  entry.requests.emplace_front(request_id, entry.newest.version);
-  if (entry.requests.size() > kRememberedRequests) entry.requests.pop_back();
+  std::shift_right(entry.requests.begin(), entry.requests.end(), 1);
+  entry.requests.front() = {request_id, version};
   published_.NotifyAll();
   return entry.newest.version;
 }
@@ -77,10 +79,6 @@ absl::StatusOr<WeightSet> WeightStore::Fetch(std::string_view name, int64_t newe
 
 std::vector<NamedWeights> WeightStore::All() const {
   const MutexLock lock(mutex_);
-  return AllLocked();
-}
-
-std::vector<NamedWeights> WeightStore::AllLocked() const {
   std::vector<NamedWeights> all;
   all.reserve(entries_.size());
   for (const auto& [name, entry] : entries_) all.push_back({name, entry.newest});
@@ -106,15 +104,17 @@ int64_t WeightStore::Inherited(std::string_view name) const {
   return found != inherited_.end() ? found->second : 0;
 }
 
-std::vector<NamedWeights> WeightStore::Close(const absl::Status& reason) {
+void WeightStore::Close(const absl::Status& reason) {
   const MutexLock publishing(publishing_);
   record_.reset();
   const MutexLock lock(mutex_);
-  std::vector<NamedWeights> all = AllLocked();
   closed_ = reason;
-  entries_.clear();
   published_.NotifyAll();
-  return all;
+}
+
+void WeightStore::Clear() {
+  const MutexLock lock(mutex_);
+  entries_.clear();
 }
 
 }  // namespace replayring

@@ -11,13 +11,13 @@
 namespace replayring {
 namespace {
 
-// From here on a block is worth rounding up to huge pages.
+// Blocks of this size or more come straight from the kernel, and go back to it when they are freed.
 constexpr int64_t kMapFrom = kHugePage / 2;
 
 absl::StatusOr<Buffer> NewBlock(int64_t bytes) {
-  if (bytes >= kMapFrom) return MapPages(bytes, /*huge=*/true);
+  if (bytes >= kMapFrom) return MapPages(bytes, /*huge=*/bytes >= kHugePage);
   void* memory = std::aligned_alloc(kCacheLine, bytes);
-  if (memory == nullptr) return ResourceExhausted("cannot allocate {}", FormatBytes(bytes));
+  if (memory == nullptr) return ResourceExhausted("cannot allocate {} of memory", FormatBytes(bytes));
   return Buffer(static_cast<std::byte*>(memory), std::free);
 }
 
@@ -27,13 +27,21 @@ int64_t PaddedBytes(const ArrayType& type, int64_t alignment) {
 
 }  // namespace
 
+BufferPool::BufferPool(int64_t most_idle_bytes) : most_idle_bytes_(most_idle_bytes) {
+  idle_.reserve(kMostIdleBlocks + 1);
+}
+
 int64_t BufferPool::BlockSize(int64_t bytes) {
   const auto step = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(bytes)) / 8);
   return RoundUp(std::max<int64_t>(bytes, 1), std::max(step, bytes >= kMapFrom ? kHugePage : kCacheLine));
 }
 
-absl::StatusOr<Buffer> BufferPool::Acquire(int64_t bytes) {
-  Block block = TakeIdle(BlockSize(bytes));
+int64_t BufferPool::ExactSize(int64_t bytes) {
+  return RoundUp(std::max<int64_t>(bytes, 1), bytes >= kMapFrom ? PageSize() : kCacheLine);
+}
+
+absl::StatusOr<Buffer> BufferPool::AcquireBlock(int64_t bytes) {
+  Block block = TakeIdle(bytes);
   if (block.memory == nullptr) {
     RR_ASSIGN_OR_RETURN(block.memory, NewBlock(block.bytes));
   }
@@ -58,11 +66,28 @@ void BufferPool::Recycle(Block block) {
   if (block.bytes > most_idle_bytes_) return;
   const MutexLock lock(mutex_);
   idle_bytes_ += block.bytes;
+  block.unused = false;
   idle_.push_back(std::move(block));
-  while (idle_bytes_ > most_idle_bytes_ || idle_.size() > kMostIdleBlocks) {
-    idle_bytes_ -= idle_.front().bytes;
-    idle_.erase(idle_.begin());
-  }
+  while (idle_bytes_ > most_idle_bytes_ || idle_.size() > kMostIdleBlocks) ReleaseOldest();
+}
+
+void BufferPool::ReleaseUnused(int64_t kept_bytes) {
+  const MutexLock lock(mutex_);
+  while (idle_bytes_ > kept_bytes && idle_.front().unused) ReleaseOldest();
+  for (Block& block : idle_) block.unused = true;
+}
+
+void BufferPool::ReleaseAll() {
+  const MutexLock lock(mutex_);
+  while (!idle_.empty()) ReleaseOldest();
+}
+
+void BufferPool::ReleaseOldest() {
+  Buffer memory = std::move(idle_.front().memory);
+  idle_bytes_ -= idle_.front().bytes;
+  idle_.erase(idle_.begin());
+  const MutexUnlock unlock(mutex_);  // Unmapping a large block takes milliseconds.
+  memory.reset();
 }
 
 std::shared_ptr<BufferPool> ProcessPool() {

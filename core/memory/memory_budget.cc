@@ -28,7 +28,7 @@ MemoryBudget::MemoryBudget(int64_t limit, int64_t ceiling, std::optional<int64_t
 
 MemoryStats MemoryBudget::Stats() const {
   const MutexLock lock(mutex_);
-  return {limit_, stored_, InTransit()};
+  return {limit_, stored_, InTransit(), ever_in_transit_};
 }
 
 absl::StatusOr<Reservation> MemoryBudget::ReserveStorage(int64_t bytes, int64_t replacing) {
@@ -47,7 +47,10 @@ absl::StatusOr<Reservation> MemoryBudget::ReserveTransit(Traffic traffic, int64_
   const MutexLock lock(mutex_);
   for (int64_t& own = InTransit(traffic);;) {
     const bool within_share = !append || own == 0 || own + bytes <= TransitRoom() / 2;
-    if ((small && own == 0) || (within_share && bytes <= TransitRoom() - InTransit())) return Hold(own, bytes);
+    if ((small && own == 0) || (within_share && bytes <= TransitRoom() - InTransit())) {
+      ever_in_transit_ += bytes;
+      return Hold(own, bytes);
+    }
     // A refusal would cost a writer its buffered steps, so it waits for shared memory too.
     if (!small) RR_RETURN_IF_ERROR(CheckRoom(bytes, append ? 0 : InTransit(Traffic::kShared)));
     RR_RETURN_IF_ERROR(wait.Block(mutex_, released_, [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {

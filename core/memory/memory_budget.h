@@ -11,7 +11,7 @@
 
 namespace replayring {
 
-// Bytes that count as used until the last copy is dropped.
+// Keeps some bytes charged to a budget until its last copy is dropped.
 using Reservation = std::shared_ptr<void>;
 
 // How a server divides the memory that its process may have.
@@ -19,10 +19,10 @@ struct MemoryPlan {
   // `in_use` is what the process has taken already, such as a learner's model.
   static MemoryPlan For(int64_t system_memory, int64_t in_use);
 
-  int64_t network;        // For gRPC's own buffers.
-  int64_t idle_buffers;   // For the pool.
-  int64_t budget;         // For what is stored and what is in transit, together.
-  int64_t default_limit;  // For what is stored.
+  int64_t network;        // The bytes for gRPC's own buffers.
+  int64_t idle_buffers;   // The most bytes that the buffer pool keeps for reuse.
+  int64_t budget;         // The bytes for what is stored and what is in transit, together.
+  int64_t default_limit;  // The bytes for what is stored, if the user sets no memory_limit.
 };
 
 // A request of up to this size is never refused for its size.
@@ -32,9 +32,10 @@ struct MemoryStats {
   int64_t limit = 0;
   int64_t stored = 0;
   int64_t in_transit = 0;
+  int64_t ever_in_transit = 0;  // The bytes of all requests so far.
 };
 
-// Whose bytes are in transit.
+// Says whose bytes are in transit.
 enum class Traffic : uint8_t {
   kActors,    // Appends.
   kLearners,  // Batches over gRPC, updates and weights.
@@ -71,13 +72,14 @@ class MemoryBudget : public std::enable_shared_from_this<MemoryBudget> {
   Reservation Hold(int64_t& counter, int64_t bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const int64_t limit_;
-  const int64_t ceiling_;  // For storage and transit together.
+  const int64_t ceiling_;  // The limit for storage and transit together.
   const int64_t transit_limit_;
 
   mutable Mutex mutex_;
   CondVar released_;
   int64_t stored_ ABSL_GUARDED_BY(mutex_) = 0;
-  std::array<int64_t, 3> in_transit_ ABSL_GUARDED_BY(mutex_) = {};  // By Traffic.
+  int64_t ever_in_transit_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::array<int64_t, 3> in_transit_ ABSL_GUARDED_BY(mutex_) = {};  // Indexed by Traffic.
 };
 
 }  // namespace replayring

@@ -5,13 +5,15 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "core/os/file_descriptor.h"
 
 namespace replayring {
 
-// The error for a system call on `path` that has just failed. A full disk is ResourceExhausted.
+// Returns the error for a system call on `path` that has just failed. A full disk is ResourceExhausted, and so is a
+// lack of memory.
 absl::Status Cannot(std::string_view action, const std::filesystem::path& path);
 
 // Whether an errno says that the file system lacks an operation, as many on clusters do.
@@ -24,5 +26,8 @@ absl::StatusOr<FileDescriptor> OpenPrivate(const std::filesystem::path& path, in
 absl::Status SyncFolder(const std::filesystem::path& path);
 
 absl::StatusOr<std::string> ReadWholeFile(const std::filesystem::path& path);
+
+// Returns the paths of all that a folder holds, in no particular order.
+absl::StatusOr<std::vector<std::filesystem::path>> ListFolder(const std::filesystem::path& folder);
 
 }  // namespace replayring

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "absl/cleanup/cleanup.h"
 #include "core/os/fork_set.h"
 
 namespace replayring {
@@ -17,7 +18,10 @@ struct CloseInChild {
 }  // namespace
 
 FileDescriptor::FileDescriptor(int fd) : fd_(fd) {
-  if (valid()) ForkSet<CloseInChild>::Add(fd);
+  if (!valid()) return;
+  absl::Cleanup undo = [fd] { close(fd); };
+  ForkSet<CloseInChild>::Add(fd);
+  std::move(undo).Cancel();
 }
 
 FileDescriptor::~FileDescriptor() {

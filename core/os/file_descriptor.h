@@ -12,6 +12,7 @@ namespace replayring {
 class FileDescriptor {
  public:
   FileDescriptor() = default;
+  // Takes over `fd`, and closes it even if this throws.
   explicit FileDescriptor(int fd);
   FileDescriptor(FileDescriptor&& other) noexcept : fd_(std::exchange(other.fd_, -1)), guard_(other.guard_) {}
   FileDescriptor& operator=(FileDescriptor&& other) noexcept {

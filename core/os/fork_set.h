@@ -17,6 +17,7 @@ class ForkSet {
     Get().items_.insert(item);
   }
 
+  // Allocates nothing, so a destructor may call it.
   static void Remove(Steps::Item item) {
     const std::scoped_lock lock(Get().mutex_);
     Get().items_.erase(item);
@@ -24,9 +25,10 @@ class ForkSet {
 
  private:
   static ForkSet& Get() {
-    static ForkSet* const kSet = [] {  // Never destroyed: other threads may still run at exit.
+    static ForkSet* const kSet = [] {  // It is never destroyed, because other threads may still run at exit.
+      auto* const set = new ForkSet;   // If this throws, the handlers have not been registered yet.
       pthread_atfork(Before, InParent, InChild);
-      return new ForkSet;
+      return set;
     }();
     return *kSet;
   }

@@ -1,6 +1,10 @@
 #include "core/os/pages.h"
 
+#include <malloc.h>
 #include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstdlib>
 
 #include "core/base/status.h"
 #include "core/base/text.h"
@@ -12,14 +16,24 @@ absl::StatusOr<Buffer> MapPages(int64_t bytes, bool huge) {
   const size_t mapped = space;
   void* const base = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (base == MAP_FAILED) {
-    return ResourceExhausted("cannot allocate {}: {}", FormatBytes(bytes), LastError());
+    const std::string cause = LastError();
+    return ResourceExhausted("cannot allocate {}: {}", FormatBytes(bytes), cause);
   }
   void* start = base;
   if (huge) {
     std::align(kHugePage, bytes, start, space);
-    madvise(start, bytes, MADV_HUGEPAGE);  // Only advice: small pages work too.
+    madvise(start, bytes, MADV_HUGEPAGE);  // If this fails, small pages work too.
   }
   return Buffer(static_cast<std::byte*>(start), [base, mapped](std::byte*) { munmap(base, mapped); });
+}
+
+int64_t PageSize() { return sysconf(_SC_PAGESIZE); }
+
+void TrimHeap() { malloc_trim(/*pad=*/0); }
+
+void UseOneHeap() {
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): there is no other thread yet.
+  if (std::getenv("MALLOC_ARENA_MAX") == nullptr) mallopt(M_ARENA_MAX, 1);
 }
 
 }  // namespace replayring

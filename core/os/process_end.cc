@@ -6,6 +6,9 @@
 #include <cstdlib>
 #include <map>
 
+#include "absl/cleanup/cleanup.h"
+#include "core/base/log.h"
+#include "core/base/out_of_memory.h"
 #include "core/os/ending_signals.h"
 #include "core/os/fork.h"
 
@@ -34,7 +37,7 @@ struct EndTasks {
     for (const EndTask::Stage stage : {EndTask::Stage::kFinish, EndTask::Stage::kSendSteps, EndTask::Stage::kSave}) {
       Wait wait(stage == EndTask::Stage::kSave ? kSecondsToSave : kSecondsToSend);
       for (const auto& [task, entry] : entries) {
-        if (entry.stage == stage) entry.work(ending, wait);
+        if (entry.stage == stage) LogIfError(CatchOutOfMemory([&, &work = entry.work] { work(ending, wait); }));
       }
     }
   }
@@ -60,7 +63,9 @@ EndTask::EndTask(Stage stage, Work work) {
   [[maybe_unused]] static const int kRegistered = std::atexit(RunEndTasks);
   const MutexLock lock(tasks.mutex);
   tasks.entries[this] = {stage, std::move(work)};
+  absl::Cleanup undo = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS { tasks.entries.erase(this); };
   if (stage != Stage::kSendSteps) DeferEndingSignals(BeforeSignal);
+  std::move(undo).Cancel();
 }
 
 void EndTask::Cancel() {

@@ -18,11 +18,8 @@ enum class Ending : uint8_t {
 // While there is a task of the stage kFinish or kSave, the signals that would end the process run the tasks first.
 class EndTask {
  public:
-  enum class Stage : uint8_t {
-    kFinish,
-    kSendSteps,
-    kSave
-  };  // They run in this order. The first is for a program's last writes.
+  // The stages run in this order. The first is for a program's last writes.
+  enum class Stage : uint8_t { kFinish, kSendSteps, kSave };
   // The tasks of a stage share the wait, which ends after a few seconds.
   using Work = std::function<void(Ending, Wait&)>;
 

@@ -19,7 +19,8 @@ namespace {
 constexpr int kCollapse = 25;
 
 absl::Status CannotShare(int64_t bytes) {
-  return ResourceExhausted("cannot set up {} of shared memory: {}", FormatBytes(bytes), LastError());
+  const std::string cause = LastError();
+  return ResourceExhausted("cannot set up {} of shared memory: {}", FormatBytes(bytes), cause);
 }
 
 // Aligned so that huge pages of the file can be mapped as such.
@@ -83,7 +84,8 @@ SharedMapping::~SharedMapping() { ForkSet<ForkSteps>::Remove(this); }
 absl::StatusOr<std::shared_ptr<SharedMapping>> SharedMapping::Open(const FileDescriptor& file, int64_t bytes) {
   struct stat info{};
   const int seals = fcntl(file.get(), F_GET_SEALS);
-  if (seals < 0 || (seals & F_SEAL_SHRINK) == 0 || fstat(file.get(), &info) != 0 || info.st_size != bytes) {
+  if (seals >= 0 && fstat(file.get(), &info) != 0) return CannotShare(bytes);
+  if (seals < 0 || (seals & F_SEAL_SHRINK) == 0 || info.st_size != bytes) {
     return DataLoss("expected {} bytes of sealed shared memory, got another file", bytes);
   }
   RR_ASSIGN_OR_RETURN(Buffer memory, MapFile(file, bytes, MAP_POPULATE));

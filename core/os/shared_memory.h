@@ -35,7 +35,7 @@ class SharedMapping {
   const Buffer memory_;
   const int64_t bytes_;
   std::atomic<bool> viewed_ = false;
-  void* for_child_ = nullptr;  // During a fork.
+  void* for_child_ = nullptr;  // Holds the child's copy while a fork is in progress.
 };
 
 }  // namespace replayring

@@ -8,11 +8,12 @@
 #include <vector>
 
 #include "absl/strings/str_split.h"
+#include "core/os/pages.h"
 
 namespace replayring {
 
 int64_t SystemMemory(const std::filesystem::path& root) {
-  int64_t memory = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
+  int64_t memory = int64_t{sysconf(_SC_PHYS_PAGES)} * PageSize();
   std::ifstream memberships(root / "proc/self/cgroup");
   for (std::string line; std::getline(memberships, line);) {
     const std::vector<std::string> parts = absl::StrSplit(line, absl::MaxSplits(':', 2));  // id:controllers:path
@@ -42,11 +43,11 @@ struct ResidentPages {
 
 }  // namespace
 
-int64_t ResidentMemory() { return ResidentPages().all * sysconf(_SC_PAGESIZE); }
+int64_t ResidentMemory() { return ResidentPages().all * PageSize(); }
 
 int64_t AnonymousMemory() {
   const ResidentPages pages;
-  return (pages.all - pages.of_files) * sysconf(_SC_PAGESIZE);
+  return (pages.all - pages.of_files) * PageSize();
 }
 
 }  // namespace replayring
