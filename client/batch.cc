@@ -7,6 +7,7 @@
 #include <limits>
 #include <mutex>
 
+#include "core/base/out_of_memory.h"
 #include "core/base/status.h"
 #include "core/batch/batch_data.h"
 #include "core/device/cpu/vector_ops.h"
@@ -73,7 +74,7 @@ Array ExpandIds(const BatchData& batch) {
 
 class Drawn::Impl {
  public:
-  explicit Impl(BatchData data) : data_(std::move(data)) {}
+  void Fill(BatchData data) { data_ = std::move(data); }
 
   // All but the contents of `flags` and `probabilities`.
   const BatchData& data() const { return data_; }
@@ -145,7 +146,12 @@ class Drawn::Impl {
   Lazy discount_;
 };
 
-Drawn::Drawn(BatchData data) : impl_(std::make_shared<Impl>(std::move(data))) {}
+absl::StatusOr<Drawn> Drawn::From(Source take) {
+  auto impl = std::make_shared<Impl>();
+  RR_ASSIGN_OR_RETURN(BatchData data, take());
+  impl->Fill(std::move(data));
+  return Drawn(std::move(impl));
+}
 
 int64_t Drawn::batch_size() const { return impl_->data().envs.size(); }
 const Arrays& Drawn::fields() const { return impl_->data().fields; }
@@ -175,15 +181,17 @@ const Arrays& Transitions::next() const { return impl().data().next; }
 const Array& Transitions::discount() const { return impl().Discount(); }
 
 absl::StatusOr<Array> Drawn::Weights(double beta, Normalize normalize) const {
-  if (!std::isfinite(beta) || beta < 0) return InvalidArgument("beta must be a number from 0 up, got {}", beta);
-  const std::span<const double> probabilities(impl_->Completed().probabilities.data<double>(), batch_size());
-  Array weights = NewArray(DType::kFloat32, {batch_size()});
-  if (probabilities.empty()) return impl_->WithFields(weights);
-  const double least =
-      normalize == Normalize::kTable ? impl_->data().least_probability : std::ranges::min(probabilities);
-  std::ranges::transform(probabilities, weights.data<float>(),
-                         [&](double p) { return p == least ? 1.0F : Power(least / p, beta); });
-  return impl_->WithFields(weights);
+  return CatchOutOfMemory([&]() -> absl::StatusOr<Array> {
+    if (!std::isfinite(beta) || beta < 0) return InvalidArgument("beta must be a number from 0 up, got {}", beta);
+    const std::span<const double> probabilities(impl_->Completed().probabilities.data<double>(), batch_size());
+    Array weights = NewArray(DType::kFloat32, {batch_size()});
+    if (probabilities.empty()) return impl_->WithFields(weights);
+    const double least =
+        normalize == Normalize::kTable ? impl_->data().least_probability : std::ranges::min(probabilities);
+    std::ranges::transform(probabilities, weights.data<float>(),
+                           [&](double p) { return p == least ? 1.0F : Power(least / p, beta); });
+    return impl_->WithFields(weights);
+  });
 }
 
 }  // namespace replayring

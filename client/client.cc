@@ -6,6 +6,7 @@
 #include "client/queries.h"
 #include "client/stream_impl.h"
 #include "client/writer_impl.h"
+#include "core/base/out_of_memory.h"
 #include "core/base/random.h"
 #include "core/base/sizes.h"
 #include "core/base/status.h"
@@ -50,7 +51,8 @@ absl::StatusOr<Item> Gather(const Connection& connection, Query query, const Arr
     }
     batch.fields = std::move(fields);
   }
-  return Item(connection.HandOver(query, std::move(batch)));
+  RR_ASSIGN_OR_RETURN(Drawn drawn, connection.HandOver(query, [&] { return std::move(batch); }));
+  return Item(std::move(drawn));
 }
 
 template <typename Item>
@@ -94,116 +96,153 @@ std::string_view Client::transport() const { return connection_->transport_name(
 const std::vector<std::string>& Client::shards() const { return connection_->addresses(); }
 
 absl::Status Client::CreateTable(const Table& table, Timeout timeout) const {
-  RR_RETURN_IF_ERROR(table.Validate());
-  RR_ASSIGN_OR_RETURN(Connection::Call call, connection_->Begin(timeout));
-  return call.transport->CreateTable(table, call.wait);
+  return CatchOutOfMemory([&]() -> absl::Status {
+    RR_RETURN_IF_ERROR(table.Validate());
+    RR_ASSIGN_OR_RETURN(Connection::Call call, connection_->Begin(timeout));
+    return call.transport->CreateTable(table, call.wait);
+  });
 }
 
 absl::Status Client::DeleteTable(std::string_view table, Timeout timeout) const {
-  RR_ASSIGN_OR_RETURN(Connection::Call call, BeginOn(*connection_, table, timeout));
-  return call.transport->DeleteTable(table, call.wait);
+  return CatchOutOfMemory([&]() -> absl::Status {
+    RR_ASSIGN_OR_RETURN(Connection::Call call, BeginOn(*connection_, table, timeout));
+    return call.transport->DeleteTable(table, call.wait);
+  });
 }
 
 absl::Status Client::Clear(std::string_view table, Timeout timeout) const {
-  RR_ASSIGN_OR_RETURN(Connection::Call call, BeginOn(*connection_, table, timeout));
-  return call.transport->Clear(table, call.wait);
+  return CatchOutOfMemory([&]() -> absl::Status {
+    RR_ASSIGN_OR_RETURN(Connection::Call call, BeginOn(*connection_, table, timeout));
+    return call.transport->Clear(table, call.wait);
+  });
 }
 
 absl::StatusOr<std::vector<std::string>> Client::Tables(Timeout timeout) const {
-  RR_ASSIGN_OR_RETURN(Connection::Call call, connection_->Begin(timeout));
-  return call.transport->Tables(call.wait);
+  return CatchOutOfMemory([&]() -> absl::StatusOr<std::vector<std::string>> {
+    RR_ASSIGN_OR_RETURN(Connection::Call call, connection_->Begin(timeout));
+    return call.transport->Tables(call.wait);
+  });
 }
 
 absl::StatusOr<TableInfo> Client::Info(std::string_view table, Timeout timeout) const {
-  RR_ASSIGN_OR_RETURN(Connection::Call call, BeginOn(*connection_, table, timeout));
-  return call.transport->Info(table, call.wait);
+  return CatchOutOfMemory([&]() -> absl::StatusOr<TableInfo> {
+    RR_ASSIGN_OR_RETURN(Connection::Call call, BeginOn(*connection_, table, timeout));
+    return call.transport->Info(table, call.wait);
+  });
 }
 
 absl::StatusOr<Writer> Client::NewWriter(std::string_view table, int64_t count, Timeout timeout) const {
-  return OpenWriter(connection_, table, {.writer_id = RandomId(), .count = count}, timeout);
+  return CatchOutOfMemory(
+      [&] { return OpenWriter(connection_, table, {.writer_id = RandomId(), .count = count}, timeout); });
 }
 
 absl::StatusOr<Writer> Client::NewWriterFor(std::string_view table, const std::vector<int64_t>& envs,
                                             Timeout timeout) const {
-  return OpenWriter(connection_, table, {.writer_id = RandomId(), .envs = envs}, timeout);
+  return CatchOutOfMemory(
+      [&] { return OpenWriter(connection_, table, {.writer_id = RandomId(), .envs = envs}, timeout); });
 }
 
 absl::StatusOr<Batch> Client::Sample(std::string_view table, const SampleOptions& options) const {
-  if (options.prefetch) return InvalidArgument("prefetch is for Stream(); Sample() draws just one batch");
-  return Gather<Batch>(*connection_, SliceQuery(table, options), options.out, options.timeout);
+  return CatchOutOfMemory([&]() -> absl::StatusOr<Batch> {
+    if (options.prefetch) return InvalidArgument("prefetch is for Stream(); Sample() draws just one batch");
+    return Gather<Batch>(*connection_, SliceQuery(table, options), options.out, options.timeout);
+  });
 }
 
 absl::StatusOr<Batch> Client::Read(std::string_view table, std::span<const int64_t> envs,
                                    std::span<const int64_t> starts, const ReadOptions& options) const {
-  return Gather<Batch>(*connection_, ReadQuery(table, {envs, starts}, options), options.out, options.timeout);
+  return CatchOutOfMemory([&] {
+    return Gather<Batch>(*connection_, ReadQuery(table, {envs, starts}, options), options.out, options.timeout);
+  });
 }
 
 absl::StatusOr<BatchStream> Client::Stream(std::string_view table, const StreamOptions& options) const {
-  if (!options.out.empty()) return InvalidArgument("`out` is for Sample(); each batch of a stream has its own memory");
-  return OpenStream<Batch>(connection_, SliceQuery(table, options), options.prefetch, options.timeout);
+  return CatchOutOfMemory([&]() -> absl::StatusOr<BatchStream> {
+    if (!options.out.empty())
+      return InvalidArgument("`out` is for Sample(); each batch of a stream has its own memory");
+    return OpenStream<Batch>(connection_, SliceQuery(table, options), options.prefetch, options.timeout);
+  });
 }
 
 absl::StatusOr<Transitions> Client::SampleTransitions(std::string_view table, const TransitionOptions& options) const {
-  if (options.prefetch) return InvalidArgument("prefetch is for StreamTransitions(); this call draws just one batch");
-  return Gather<Transitions>(*connection_, TransitionQuery(table, options), {}, options.timeout);
+  return CatchOutOfMemory([&]() -> absl::StatusOr<Transitions> {
+    if (options.prefetch) return InvalidArgument("prefetch is for StreamTransitions(); this call draws just one batch");
+    return Gather<Transitions>(*connection_, TransitionQuery(table, options), {}, options.timeout);
+  });
 }
 
 absl::StatusOr<TransitionStream> Client::StreamTransitions(std::string_view table,
                                                            const TransitionStreamOptions& options) const {
-  return OpenStream<Transitions>(connection_, TransitionQuery(table, options), options.prefetch, options.timeout);
+  return CatchOutOfMemory([&] {
+    return OpenStream<Transitions>(connection_, TransitionQuery(table, options), options.prefetch, options.timeout);
+  });
 }
 
 absl::Status Client::UpdatePriorities(std::string_view table, std::span<const SliceId> ids, const Array& priorities,
                                       const PriorityOptions& options) const {
-  const Shape shape = {std::ssize(ids)};
-  if (priorities.rank() > 0 && priorities.shape() != shape) {
-    return InvalidArgument("table {}: expected a priority for each of {}, got {}", Quote(table), Count(shape[0], "id"),
-                           FormatType(priorities));
-  }
-  std::vector<double> values(ids.size());
-  const Array converted = Array::Of(values.data(), shape);
-  RR_RETURN_IF_ERROR(CopyArray(priorities.rank() > 0 ? priorities : priorities.View(shape, {0}), converted));
-  return SendUpdate(*connection_,
-                    {.table = std::string(table), .ids = ids, .sampler = options.sampler, .priorities = converted},
-                    options.timeout);
+  return CatchOutOfMemory([&]() -> absl::Status {
+    const Shape shape = {std::ssize(ids)};
+    if (priorities.rank() > 0 && priorities.shape() != shape) {
+      return InvalidArgument("table {}: expected a priority for each of {}, got {}", Quote(table),
+                             Count(shape[0], "id"), FormatType(priorities));
+    }
+    std::vector<double> values(ids.size());
+    const Array converted = Array::Of(values.data(), shape);
+    RR_RETURN_IF_ERROR(CopyArray(priorities.rank() > 0 ? priorities : priorities.View(shape, {0}), converted));
+    return SendUpdate(*connection_,
+                      {.table = std::string(table), .ids = ids, .sampler = options.sampler, .priorities = converted},
+                      options.timeout);
+  });
 }
 
 absl::Status Client::Update(std::string_view table, std::span<const SliceId> ids, const Arrays& values,
                             const UpdateOptions& options) const {
-  return SendUpdate(
-      *connection_,
-      {.table = std::string(table), .ids = ids, .fields = values, .offset = options.offset, .reduce = options.reduce},
-      options.timeout);
+  return CatchOutOfMemory([&] {
+    return SendUpdate(
+        *connection_,
+        {.table = std::string(table), .ids = ids, .fields = values, .offset = options.offset, .reduce = options.reduce},
+        options.timeout);
+  });
 }
 
 absl::StatusOr<int64_t> Client::Publish(std::string_view name, const Arrays& arrays, Timeout timeout) const {
-  RR_RETURN_IF_ERROR(CheckWeights(name, arrays));
-  RR_ASSIGN_OR_RETURN(Connection::Call call, connection_->Begin(timeout));
-  return call.transport->Publish(name, arrays, call.wait);
+  return CatchOutOfMemory([&]() -> absl::StatusOr<int64_t> {
+    RR_RETURN_IF_ERROR(CheckWeights(name, arrays));
+    RR_ASSIGN_OR_RETURN(Connection::Call call, connection_->Begin(timeout));
+    return call.transport->Publish(name, arrays, call.wait);
+  });
 }
 
 absl::StatusOr<Weights> Client::Fetch(std::string_view name, int64_t newer_than, Timeout timeout) const {
-  RR_RETURN_IF_ERROR(CheckName("weights", name));
-  RR_ASSIGN_OR_RETURN(Connection::Call call, connection_->Begin(timeout));
-  RR_ASSIGN_OR_RETURN(WeightSet weights, call.transport->Fetch(name, newer_than, call.wait));
-  Weights fetched{weights.version, {}};
-  for (const auto& [array_name, array] : weights.arrays) {
-    if (array_name == Weights::kStructureName) {
-      fetched.structure.assign(reinterpret_cast<const char*>(array.bytes()), array.size_bytes());
-    } else {
-      fetched.arrays.Add(array_name, array);
+  return CatchOutOfMemory([&]() -> absl::StatusOr<Weights> {
+    RR_RETURN_IF_ERROR(CheckName("weights", name));
+    RR_ASSIGN_OR_RETURN(Connection::Call call, connection_->Begin(timeout));
+    RR_ASSIGN_OR_RETURN(WeightSet weights, call.transport->Fetch(name, newer_than, call.wait));
+    Weights fetched{weights.version, {}};
+    for (const auto& [array_name, array] : weights.arrays) {
+      if (array_name == Weights::kStructureName) {
+        fetched.structure.assign(reinterpret_cast<const char*>(array.bytes()), array.size_bytes());
+      } else {
+        fetched.arrays.Add(array_name, array);
+      }
     }
-  }
-  return fetched;
+    return fetched;
+  });
 }
 
-absl::StatusOr<std::string> Client::Checkpoint(Timeout timeout) const { return Save(*connection_, "", timeout); }
+absl::StatusOr<std::string> Client::Checkpoint(Timeout timeout) const {
+  return CatchOutOfMemory([&] { return Save(*connection_, "", timeout); });
+}
 
 absl::StatusOr<std::string> Client::Checkpoint(std::string_view name, Timeout timeout) const {
-  RR_RETURN_IF_ERROR(CheckCheckpointName(name));
-  return Save(*connection_, std::string(name), timeout);
+  return CatchOutOfMemory([&]() -> absl::StatusOr<std::string> {
+    RR_RETURN_IF_ERROR(CheckCheckpointName(name));
+    return Save(*connection_, std::string(name), timeout);
+  });
 }
 
-absl::Status Client::Close(Timeout timeout) const { return connection_->Close(timeout); }
+absl::Status Client::Close(Timeout timeout) const {
+  return CatchOutOfMemory([&] { return connection_->Close(timeout); });
+}
 
 }  // namespace replayring

@@ -7,6 +7,7 @@
 #include "client/shards/sharded_transport.h"
 #include "client/shm/shm_transport.h"
 #include "core/base/log.h"
+#include "core/base/out_of_memory.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 
@@ -73,47 +74,52 @@ absl::StatusOr<Client> JoinShards(const Probed& shards, const ClientOptions& opt
 }  // namespace
 
 absl::StatusOr<Client> Connect(std::string_view address, const ClientOptions& options) {
-  RR_ASSIGN_OR_RETURN(Wait wait, BeginConnecting(options));
-  RR_ASSIGN_OR_RETURN(std::shared_ptr<Transport> server, OpenServer(address, options, wait));
-  RR_ASSIGN_OR_RETURN(const HostPort parsed, ParseHostPort(address));
-  // One host may have several addresses too.
-  RR_ASSIGN_OR_RETURN(const std::vector<std::string> addresses, ResolveShards(parsed, /*name_a_lone_one=*/false, wait));
-  if (addresses.size() > 1) {
-    RR_ASSIGN_OR_RETURN(const Probed shards, ProbeShards(addresses, parsed.host, options, wait));
-    std::set<uint64_t> servers(shards.runs.begin(), shards.runs.end());
-    const bool some_silent = servers.erase(0) > 0;
-    if (servers.size() > 1) return JoinShards(shards, options);
-    if (some_silent) {
-      LogWarning(
-          fmt::format("{} has {} addresses, but only one server answers, and is used alone; if they are shards, "
-                      "give the name as a list of one",
-                      address, addresses.size()));
+  return CatchOutOfMemory([&]() -> absl::StatusOr<Client> {
+    RR_ASSIGN_OR_RETURN(Wait wait, BeginConnecting(options));
+    RR_ASSIGN_OR_RETURN(std::shared_ptr<Transport> server, OpenServer(address, options, wait));
+    RR_ASSIGN_OR_RETURN(const HostPort parsed, ParseHostPort(address));
+    // One host may have several addresses too.
+    RR_ASSIGN_OR_RETURN(const std::vector<std::string> addresses,
+                        ResolveShards(parsed, /*name_a_lone_one=*/false, wait));
+    if (addresses.size() > 1) {
+      RR_ASSIGN_OR_RETURN(const Probed shards, ProbeShards(addresses, parsed.host, options, wait));
+      std::set<uint64_t> servers(shards.runs.begin(), shards.runs.end());
+      const bool some_silent = servers.erase(0) > 0;
+      if (servers.size() > 1) return JoinShards(shards, options);
+      if (some_silent) {
+        LogWarning(
+            fmt::format("{} has {} addresses, but only one server answers, and is used alone; if they are shards, "
+                        "give the name as a list of one",
+                        address, addresses.size()));
+      }
     }
-  }
-  return Connection::MakeClient(std::move(server), options);
+    return Connection::MakeClient(std::move(server), options);
+  });
 }
 
 absl::StatusOr<Client> ConnectShards(const std::vector<std::string>& addresses, const ClientOptions& options) {
-  RR_ASSIGN_OR_RETURN(Wait wait, BeginConnecting(options));
-  if (addresses.empty()) return InvalidArgument("the list of addresses is empty");
-  std::vector<std::string> shards = addresses;
-  std::string name;
-  if (addresses.size() == 1) {
-    RR_ASSIGN_OR_RETURN(const HostPort parsed, ParseHostPort(addresses[0]));
-    name = parsed.host;
-    for (;;) {
-      RR_ASSIGN_OR_RETURN(shards, ResolveShards(parsed, /*name_a_lone_one=*/true, wait));
-      if (!shards.empty()) break;
-      RR_RETURN_IF_ERROR(wait.Pause({fmt::format("the name {} is unknown", Quote(name)), /*server_lost=*/true}));
+  return CatchOutOfMemory([&]() -> absl::StatusOr<Client> {
+    RR_ASSIGN_OR_RETURN(Wait wait, BeginConnecting(options));
+    if (addresses.empty()) return InvalidArgument("the list of addresses is empty");
+    std::vector<std::string> shards = addresses;
+    std::string name;
+    if (addresses.size() == 1) {
+      RR_ASSIGN_OR_RETURN(const HostPort parsed, ParseHostPort(addresses[0]));
+      name = parsed.host;
+      for (;;) {
+        RR_ASSIGN_OR_RETURN(shards, ResolveShards(parsed, /*name_a_lone_one=*/true, wait));
+        if (!shards.empty()) break;
+        RR_RETURN_IF_ERROR(wait.Pause({fmt::format("the name {} is unknown", Quote(name)), /*server_lost=*/true}));
+      }
+      if (shards.size() == 1) {
+        RR_ASSIGN_OR_RETURN(std::shared_ptr<Transport> server,
+                            OpenServer(shards[0], ReachedThrough(name, options), wait));
+        return Connection::MakeClient(std::move(server), options);
+      }
     }
-    if (shards.size() == 1) {
-      RR_ASSIGN_OR_RETURN(std::shared_ptr<Transport> server,
-                          OpenServer(shards[0], ReachedThrough(name, options), wait));
-      return Connection::MakeClient(std::move(server), options);
-    }
-  }
-  RR_ASSIGN_OR_RETURN(const Probed probed, ProbeShards(shards, name, options, wait));
-  return JoinShards(probed, options);
+    RR_ASSIGN_OR_RETURN(const Probed probed, ProbeShards(shards, name, options, wait));
+    return JoinShards(probed, options);
+  });
 }
 
 }  // namespace replayring

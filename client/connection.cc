@@ -1,6 +1,7 @@
 #include "client/connection.h"
 
 #include "core/base/log.h"
+#include "core/base/out_of_memory.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 
@@ -45,7 +46,10 @@ absl::StatusOr<Connection::Call> Connection::Begin(Timeout timeout) const {
 absl::Status Connection::Adopt(const std::shared_ptr<Dependent>& dependent) {
   const MutexLock lock(mutex_);
   if (transport_ == nullptr) return ClientClosed();
-  std::erase_if(dependents_, [](const std::weak_ptr<Dependent>& other) { return other.expired(); });
+  if (dependents_.size() == dependents_.capacity()) {  // Only then, so that opening n writers doesn't cost n squared.
+    std::erase_if(dependents_, [](const std::weak_ptr<Dependent>& other) { return other.expired(); });
+    dependents_.reserve(2 * dependents_.size());
+  }
   dependents_.push_back(dependent);
   return absl::OkStatus();
 }
@@ -62,9 +66,13 @@ absl::Status Connection::SendBuffered(Wait& wait) const {
   return absl::OkStatus();
 }
 
-Drawn Connection::HandOver(const Query& query, BatchData batch) const {
-  WarnOfMistakes(query, batch);
-  Drawn drawn(std::move(batch));
+absl::StatusOr<Drawn> Connection::HandOver(const Query& query, Drawn::Source take) const {
+  const auto take_and_warn = [&] {
+    absl::StatusOr<BatchData> batch = take();
+    if (batch.ok()) CatchOutOfMemory([&] { WarnOfMistakes(query, *batch); }).IgnoreError();
+    return batch;
+  };
+  RR_ASSIGN_OR_RETURN(Drawn drawn, Drawn::From(take_and_warn));
   if (!options_.confirm_by_hand) drawn.Confirm();
   return drawn;
 }
@@ -108,7 +116,7 @@ absl::Status Connection::Close(Timeout timeout) {
     const auto dependent = weak.lock();
     if (dependent == nullptr) continue;
     if (absl::IsCancelled(status)) wait = Wait(0);  // One Ctrl-C is enough for all of them.
-    status.Update(dependent->CloseWithClient(wait));
+    status.Update(CatchOutOfMemory([&] { return dependent->CloseWithClient(wait); }));
   }
   closed_ = true;
   transport->SettleDeliveries();

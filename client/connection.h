@@ -63,7 +63,7 @@ class Connection {
   absl::Status Close(Timeout timeout);
 
   // The last step of every draw, after which nothing may fail: slices from a queue count as consumed from here on.
-  Drawn HandOver(const Query& query, BatchData batch) const;
+  absl::StatusOr<Drawn> HandOver(const Query& query, Drawn::Source take) const;
   // See Transport::SettleDeliveries.
   void SettleDeliveries() const;
 

@@ -1,6 +1,7 @@
 #include "client/step_buffer.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "core/base/status.h"
@@ -25,6 +26,13 @@ absl::StatusOr<StepBuffer> StepBuffer::Create(const Table& table, int64_t capaci
 double* StepBuffer::PrioritiesOf(size_t sampler) {
   if (priorities[sampler] == nullptr) priorities[sampler] = std::make_shared<std::vector<double>>(flags.size(), NAN);
   return priorities[sampler]->data();
+}
+
+void StepBuffer::ReserveCall(size_t runs) {
+  const auto reserve = [](std::vector<int32_t>& list, size_t more) { list.reserve(std::bit_ceil(list.size() + more)); };
+  reserve(envs, runs);
+  reserve(lengths, runs);
+  if (!priorities.empty()) reserve(calls, 1);
 }
 
 Steps StepBuffer::View(const Table& table) const {

@@ -19,6 +19,8 @@ struct StepBuffer {
   Steps View(const Table& table) const;
   // A priority for each row that there is room for. They start as NaN.
   double* PrioritiesOf(size_t sampler);
+  // Makes room in `envs`, `lengths` and `calls` for one more call of so many runs.
+  void ReserveCall(size_t runs);
 
   std::vector<Array> fields;  // In the table's order.
   Array flags;

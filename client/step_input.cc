@@ -231,6 +231,9 @@ absl::Status StepInput::CopyTo(StepBuffer& buffer) const {
     RR_RETURN_IF_ERROR(CopyField(i, column.bytes() + buffer.rows * column.strides()[0]));
   }
   std::ranges::copy(flags_, buffer.flags.data<uint8_t>() + buffer.rows);
+  // All that can fail comes before the first change, because the buffer may hold the rows of earlier calls.
+  buffer.ReserveCall(envs_.size());
+  for (const auto& [sampler, values] : priorities_) buffer.PrioritiesOf(sampler);
   for (const auto& [sampler, values] : priorities_)
     std::ranges::copy(values, buffer.PrioritiesOf(sampler) + buffer.rows);
   if (!buffer.priorities.empty()) buffer.calls.push_back(static_cast<int32_t>(envs_.size()));

@@ -1,7 +1,9 @@
 #include <new>
 
+#include "absl/cleanup/cleanup.h"
 #include "client/remote_delivery.h"
 #include "client/stream_impl.h"
+#include "core/base/out_of_memory.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 
@@ -41,15 +43,17 @@ StreamImpl::StreamImpl(std::shared_ptr<Connection> connection, const std::shared
       prefetch_(pace.prefetch),
       timeout_(timeout),
       on_its_way_{fmt::format("table {}: the next batch is on its way", Quote(query_.table))},
+      closed_(absl::OutOfRangeError("the stream is closed")),
       obstacle_(on_its_way_) {
+  absl::Cleanup undo = [this] { Close(); };
   const MutexLock lock(mutex_);
   for (int64_t i = 0; i < pace.drawers; ++i) drawers_.emplace_back([this, transport] { Prefetch(*transport); });
+  std::move(undo).Cancel();
 }
 
 absl::StatusOr<Drawn> StreamImpl::Next(Timeout timeout) {
   RR_ASSIGN_OR_RETURN(Wait wait, connection_->NewWait(timeout.Or(timeout_)));
-  RR_ASSIGN_OR_RETURN(BatchData batch, prefetch_ == 0 ? DrawNow(wait) : TakePrefetched(wait));
-  return connection_->HandOver(query_, std::move(batch));
+  return connection_->HandOver(query_, [&] { return prefetch_ == 0 ? DrawNow(wait) : TakePrefetched(wait); });
 }
 
 absl::StatusOr<BatchData> StreamImpl::Draw(Transport& transport, uint64_t index, Wait& wait) const {
@@ -80,9 +84,11 @@ absl::StatusOr<BatchData> StreamImpl::DrawNow(Wait& wait) {
     drawing_now_ = true;
     index = delivered_;
   }
-  wait.CancelOn([this] { return Ended(); });
-  const absl::StatusOr<Connection::Call> call = connection_->Begin(timeout_);
-  absl::StatusOr<BatchData> batch = call.ok() ? Draw(*call->transport, index, wait) : call.status();
+  absl::StatusOr<BatchData> batch = CatchOutOfMemory([&]() -> absl::StatusOr<BatchData> {
+    wait.CancelOn([this] { return Ended(); });
+    RR_ASSIGN_OR_RETURN(const Connection::Call call, connection_->Begin(timeout_));
+    return Draw(*call.transport, index, wait);
+  });
   const MutexLock lock(mutex_);
   drawing_now_ = false;
   changed_.NotifyAll();
@@ -149,12 +155,17 @@ void StreamImpl::Prefetch(Transport& transport) {
     while (end_.ok() && std::ssize(coming_) >= prefetch_) changed_.Wait(mutex_);
     if (!end_.ok()) return;
     const uint64_t index = delivered_ + coming_.size();
-    Coming& coming = coming_.emplace_back();  // Valid until it has its batch, or the stream is closed.
+    if (!CatchOutOfMemory([this]() ABSL_NO_THREAD_SAFETY_ANALYSIS { coming_.emplace_back(); }).ok()) {
+      changed_.WaitUntil(mutex_, Clock::now() + Wait::kTick);
+      continue;
+    }
+    Coming& coming = coming_.back();  // Valid until it has its batch, or the stream is closed.
     for (;;) {
-      mutex_.Unlock();
-      Wait wait(Wait::kEndless, hooks);
-      absl::StatusOr<BatchData> batch = Draw(transport, index, wait);
-      mutex_.Lock();
+      absl::StatusOr<BatchData> batch = CatchOutOfMemory([&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+        const MutexUnlock unlock(mutex_);
+        Wait wait(Wait::kEndless, hooks);
+        return Draw(transport, index, wait);
+      });
       if (!end_.ok()) return;
       obstacle_ = on_its_way_;
       changed_.NotifyAll();
@@ -174,7 +185,7 @@ void StreamImpl::Close() {
   std::vector<std::thread> drawers;
   {
     const MutexLock lock(mutex_);
-    end_ = absl::OutOfRangeError("the stream is closed");
+    end_ = closed_;
     coming_.clear();
     drawers.swap(drawers_);
     changed_.NotifyAll();
@@ -185,7 +196,7 @@ void StreamImpl::Close() {
 
 template <typename Item>
 absl::StatusOr<Item> Stream<Item>::Next(Timeout timeout) {
-  RR_ASSIGN_OR_RETURN(Drawn drawn, impl_->Next(timeout));
+  RR_ASSIGN_OR_RETURN(Drawn drawn, CatchOutOfMemory([&] { return impl_->Next(timeout); }));
   return Item(std::move(drawn));
 }
 

@@ -55,6 +55,7 @@ class StreamImpl final : public Dependent, public std::enable_shared_from_this<S
   const int64_t prefetch_;
   const Timeout timeout_;
   const Obstacle on_its_way_;
+  const absl::Status closed_;  // It is made in advance, so that closing needs no memory.
 
   Mutex mutex_;
   CondVar changed_;

@@ -39,7 +39,8 @@ class StepSink {
   virtual absl::Status SendBuffered(Wait& /*wait*/) { return absl::OkStatus(); }
   // Waits until the server has taken some more of the buffered steps. False if there are none, or it has not.
   virtual bool AwaitProgress(Wait& /*wait*/) { return false; }
-  // Flushes, and releases the lease whatever comes of that. Called once; the other calls then fail.
+  // Flushes, and releases the lease whatever comes of that. It is called again only if it has thrown. The other
+  // calls then fail.
   virtual absl::Status Close(Wait& wait) = 0;
 };
 

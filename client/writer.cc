@@ -2,9 +2,11 @@
 
 #include <algorithm>
 
+#include "absl/cleanup/cleanup.h"
 #include "client/step_call.h"
 #include "client/writer_impl.h"
 #include "core/base/log.h"
+#include "core/base/out_of_memory.h"
 #include "core/base/status.h"
 #include "core/request/schema.h"
 
@@ -17,9 +19,8 @@ Writer::Impl::Impl(std::shared_ptr<Connection> connection, std::unique_ptr<StepS
 }
 
 Writer::Impl::~Impl() {
-  if (const absl::Status status = CloseUnattended(); !status.ok()) {
-    LogWarning("a writer was dropped without being closed: " + Message(status));
-  }
+  LogIfError(
+      CatchOutOfMemory([this] { return Within("a writer was dropped without being closed", CloseUnattended()); }));
 }
 
 absl::Status Writer::Impl::CheckEnvs(const std::vector<int64_t>& listed) const {
@@ -106,7 +107,11 @@ absl::Status Writer::Impl::CloseUnattended() {
 }
 
 absl::Status Writer::Impl::CloseWithClient(Wait& wait) {
-  return closed_.exchange(true) ? absl::OkStatus() : sink_->Close(wait);
+  if (closed_.exchange(true)) return absl::OkStatus();
+  absl::Cleanup undo = [this] { closed_ = false; };  // A close that runs out of memory can be called again.
+  absl::Status status = sink_->Close(wait);
+  std::move(undo).Cancel();
+  return status;
 }
 
 const std::vector<int64_t>& Writer::envs() const { return impl_->envs(); }
@@ -116,30 +121,44 @@ bool Writer::closed() const { return impl_->closed(); }
 std::vector<int64_t> Writer::episode_rows() const { return impl_->episode_rows(); }
 
 absl::Status Writer::Append(const Arrays& step, const AppendOptions& options) {
-  return impl_->Write({WriteCall::Kind::kAppend, step, options.is_last, options.is_terminal,
-                       options.envs ? *options.envs : envs(), options.mask, options.priority},
-                      options.timeout);
+  return CatchOutOfMemory([&] {
+    return impl_->Write({WriteCall::Kind::kAppend, step, options.is_last, options.is_terminal,
+                         options.envs ? *options.envs : envs(), options.mask, options.priority},
+                        options.timeout);
+  });
 }
 
 absl::Status Writer::Extend(const Arrays& steps, const ExtendOptions& options) {
-  return impl_->Write({WriteCall::Kind::kExtend, steps, options.is_last, options.is_terminal,
-                       options.envs ? *options.envs : envs(), std::nullopt, options.priority},
-                      options.timeout);
+  return CatchOutOfMemory([&] {
+    return impl_->Write({WriteCall::Kind::kExtend, steps, options.is_last, options.is_terminal,
+                         options.envs ? *options.envs : envs(), std::nullopt, options.priority},
+                        options.timeout);
+  });
 }
 
 absl::Status Writer::EndEpisode(const Arrays& final_step, const EndEpisodeOptions& options) {
-  return impl_->Write(
-      {WriteCall::Kind::kEndEpisode, final_step,
-       /*is_last=*/true, options.is_terminal, options.envs ? *options.envs : envs(), options.mask, options.priority},
-      options.timeout);
+  return CatchOutOfMemory([&] {
+    return impl_->Write(
+        {WriteCall::Kind::kEndEpisode, final_step,
+         /*is_last=*/true, options.is_terminal, options.envs ? *options.envs : envs(), options.mask, options.priority},
+        options.timeout);
+  });
 }
 
-absl::Status Writer::Step(const Arrays& step, const StepOptions& options) { return impl_->Step(step, options); }
+absl::Status Writer::Step(const Arrays& step, const StepOptions& options) {
+  return CatchOutOfMemory([&] { return impl_->Step(step, options); });
+}
 
-absl::Status Writer::Flush(Timeout timeout) { return impl_->Flush(timeout); }
+absl::Status Writer::Flush(Timeout timeout) {
+  return CatchOutOfMemory([&] { return impl_->Flush(timeout); });
+}
 
-absl::Status Writer::Close(Timeout timeout) { return impl_->Close(timeout); }
+absl::Status Writer::Close(Timeout timeout) {
+  return CatchOutOfMemory([&] { return impl_->Close(timeout); });
+}
 
-absl::Status Writer::CloseUnattended() { return impl_->CloseUnattended(); }
+absl::Status Writer::CloseUnattended() {
+  return CatchOutOfMemory([&] { return impl_->CloseUnattended(); });
+}
 
 }  // namespace replayring

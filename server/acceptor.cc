@@ -2,15 +2,21 @@
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <poll.h>
 #include <unistd.h>
 
 #include "core/base/log.h"
+#include "core/base/out_of_memory.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/base/wait.h"
 
 namespace replayring {
+
+Acceptor::Acceptor(std::unique_ptr<Listener> listener, Handler handler)
+    : listener_(std::move(listener)), handler_(std::move(handler)) {
+  for (const FileDescriptor& socket : listener_->sockets()) watched_.push_back({socket.get(), POLLIN, 0});
+  thread_ = std::thread([this] { Run(); });
+}
 
 Acceptor::~Acceptor() {
   stopping_ = true;
@@ -20,16 +26,16 @@ Acceptor::~Acceptor() {
 
 void Acceptor::Run() {
   constexpr auto kBetweenWarnings = std::chrono::minutes(1);
-  std::vector<pollfd> watched;
-  for (const FileDescriptor& socket : listener_->sockets()) watched.push_back({socket.get(), POLLIN, 0});
   for (Clock::time_point next_warning; !stopping_;) {
-    poll(watched.data(), watched.size(), /*timeout=*/-1);
-    for (const pollfd& listener : watched) {
-      const absl::Status status = Accept(listener.fd);
+    poll(watched_.data(), watched_.size(), /*timeout=*/-1);
+    for (const pollfd& listener : watched_) {
+      const absl::Status status = CatchOutOfMemory([&] { return Accept(listener.fd); }, Blame::kServer);
       if (status.ok() || stopping_) continue;
       if (Clock::now() >= next_warning) {
         next_warning = Clock::now() + kBetweenWarnings;
-        LogWarning(Message(status) + "; new clients wait until that has passed");
+        CatchOutOfMemory([&] {
+          LogWarning(Message(status) + "; new clients wait until that has passed");
+        }).IgnoreError();
       }
       std::this_thread::sleep_for(Wait::kTick);
     }
@@ -45,7 +51,7 @@ absl::Status Acceptor::Accept(int listener) {
   }
   const int yes = 1;
   setsockopt(connection, IPPROTO_TCP, TCP_NODELAY, &yes, sizeof(yes));
-  absl::Status status = handler_(listener, connection);
+  absl::Status status = CatchOutOfMemory([&] { return handler_(listener, connection); }, Blame::kServer);
   if (!status.ok()) close(connection);
   return status;
 }

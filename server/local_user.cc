@@ -78,10 +78,13 @@ absl::StatusOr<Owner> SearchProc(const SocketAddress& client, const SocketAddres
       if (at == std::string::npos) continue;
       Owner owner;
       std::string other;  // The state, the queues, the timer, the retransmissions and the probes.
-      std::istringstream(line.substr(at + ends.size())) >> other >> other >> other >> other >> owner.user >> other >>
-          owner.inode;
+      std::istringstream fields(line.substr(at + ends.size()));
+      fields >> other >> other >> other >> other >> owner.user >> other >> owner.inode;
       if (owner.inode != 0) return owner;
+      if (fields.bad()) table.setstate(std::ios::badbit);
     }
+    // This is how a stream shows a failed read or allocation.
+    if (table.bad()) return Unavailable("cannot tell whose a connection is: /proc could not be read");
   }
   return Owner();
 }

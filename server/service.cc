@@ -1,8 +1,8 @@
 #include "server/service.h"
 
 #include <array>
-#include <new>
 
+#include "core/base/out_of_memory.h"
 #include "core/base/sizes.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
@@ -86,10 +86,15 @@ absl::Status GetStats(const Service& service, const v1::GetStatsRequest& /*unuse
   return absl::OkStatus();
 }
 
-absl::Status CreateTable(const Service& service, const v1::CreateTableRequest& request,
-                         v1::CreateTableResponse& /*unused*/) {
+absl::Status CreateTable(const Service& service, IncomingCall& call) {
+  v1::CreateTableRequest request;
+  Payload unused;
+  RR_RETURN_IF_ERROR(ReadOnlyRequest(call, request, unused));
+  RR_ASSIGN_OR_RETURN(Wait wait, WaitFor(request, call, nullptr));
   RR_ASSIGN_OR_RETURN(const Table table, DecodeTable(request.table()));
-  return service.database->CreateTable(table);
+  RR_RETURN_IF_ERROR(service.database->CreateTable(table, wait));
+  const v1::CreateTableResponse response;
+  return call.Write(&response, {});
 }
 
 absl::Status DeleteTable(const Service& service, const v1::DeleteTableRequest& request,
@@ -343,7 +348,7 @@ absl::Status Publish(const Service& service, IncomingCall& call) {
     RR_RETURN_IF_ERROR(database.budget().CheckTransit(bytes));
     RR_ASSIGN_OR_RETURN(Wait wait, WaitWhileConnected(call));
     RR_ASSIGN_OR_RETURN(in_transit, database.budget().ReserveTransit(Traffic::kLearners, bytes, wait));
-    return database.pool().Acquire(bytes);
+    return database.pool().AcquireExact(bytes);
   };
   RR_ASSIGN_OR_RETURN(const WholePayload payload,
                       ReadRemainder(call, std::move(first), request.payload_size(), allocate));
@@ -396,7 +401,7 @@ constexpr absl::StatusCode kRetried = absl::StatusCode::kUnavailable;  // A writ
 constexpr auto kMethods = std::to_array<Method>({
     {"GetServer", kLook, kUncounted, Unary<v1::GetServerRequest, v1::GetServerResponse, GetServer>},
     {"GetStats", kLook, kUncounted, Unary<v1::GetStatsRequest, v1::GetStatsResponse, GetStats>},
-    {"CreateTable", kManage, kUncounted, Unary<v1::CreateTableRequest, v1::CreateTableResponse, CreateTable>},
+    {"CreateTable", kManage, kUncounted, CreateTable},
     {"DeleteTable", kManage, kUncounted, Unary<v1::DeleteTableRequest, v1::DeleteTableResponse, DeleteTable>},
     {"ClearTable", kManage, kUncounted, Unary<v1::ClearTableRequest, v1::ClearTableResponse, ClearTable>},
     {"ListTables", kLook, kUncounted, Unary<v1::ListTablesRequest, v1::ListTablesResponse, ListTables>},
@@ -433,13 +438,15 @@ absl::StatusOr<Buffer> AllocateInTransit(Database& database, Traffic traffic, in
 
 std::span<const Method> ServiceMethods() { return kMethods; }
 
-absl::Status ServeCall(const Service& service, const Method& method, IncomingCall& call) try {
-  RR_RETURN_IF_ERROR(service.database->keyring().RightsOf(call.token()).Check(method.action));
-  if (method.when_full == kUncounted) return method.serve(service, call);
-  const absl::StatusOr<Admission::Ticket> ticket = service.admission->Enter();
-  return ticket.ok() ? method.serve(service, call) : absl::Status(method.when_full, ticket.status().message());
-} catch (const std::bad_alloc&) {
-  return ResourceExhausted("the server ran out of memory");
+absl::Status ServeCall(const Service& service, const Method& method, IncomingCall& call) {
+  return CatchOutOfMemory(
+      [&]() -> absl::Status {
+        RR_RETURN_IF_ERROR(service.database->keyring().RightsOf(call.token()).Check(method.action));
+        if (method.when_full == kUncounted) return method.serve(service, call);
+        const absl::StatusOr<Admission::Ticket> ticket = service.admission->Enter();
+        return ticket.ok() ? method.serve(service, call) : absl::Status(method.when_full, ticket.status().message());
+      },
+      Blame::kServer);
 }
 
 }  // namespace replayring

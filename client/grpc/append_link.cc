@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "core/base/out_of_memory.h"
 #include "core/base/status.h"
 #include "core/request/describe.h"
 #include "core/request/schema.h"
@@ -117,7 +118,13 @@ absl::StatusOr<std::optional<AppendLink::Restart>> AppendLink::Release(double se
   };
   const absl::StatusOr<v1::CloseWriterResponse> response = release(seconds);
   if (response.ok()) return NoteRun(*response);
-  std::thread(release, lease_timeout_).detach();
+  std::thread([release, patience = lease_timeout_] {
+    const Wait wait(patience);
+    const auto attempt = [&] { return release(wait.remaining_seconds()).status(); };
+    while (absl::IsResourceExhausted(CatchOutOfMemory(attempt)) && wait.remaining_seconds() > 0) {
+      std::this_thread::sleep_for(Wait::kTick);
+    }
+  }).detach();
   return response.status();
 }
 

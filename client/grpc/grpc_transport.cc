@@ -4,6 +4,7 @@
 #include <new>
 
 #include "client/grpc/remote_sink.h"
+#include "core/base/out_of_memory.h"
 #include "core/base/random.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
@@ -67,7 +68,10 @@ absl::Status GrpcTransport::CreateTable(const Table& table, Wait& wait) {
   v1::CreateTableRequest request;
   v1::CreateTableResponse response;
   EncodeTable(table, *request.mutable_table());
-  return Call("CreateTable", request, response, wait);
+  return channel_->Persist(wait, [&] {
+    request.set_timeout_seconds(wait.remaining_seconds());
+    return channel_->Unary("CreateTable", request, response, wait);
+  });
 }
 
 absl::Status GrpcTransport::DeleteTable(std::string_view table, Wait& wait) {
@@ -195,7 +199,10 @@ absl::Status GrpcTransport::Update(const SliceUpdate& update, Wait& wait) {
   if (sender == nullptr) sender = std::make_unique<Sender>();
   request.set_sender_id(sender->id);
   request.set_sequence(++sender->sequence);
-  absl::Status status = SendUpdate(request, payload, wait);
+  const auto send = [&] { return CatchOutOfMemory([&] { return SendUpdate(request, payload, wait); }); };
+  absl::Status status = send();
+  // Perhaps only the answer has failed. The number keeps the server from applying the update twice.
+  if (absl::IsResourceExhausted(status)) status = send();
   idle_senders_.Put(std::move(sender));
   return status;
 }

@@ -12,6 +12,8 @@ namespace replayring {
 template <typename T>
 class IdleList {
  public:
+  IdleList() { idle_.reserve(kMostIdle); }  // So Put() cannot fail a request that has been answered.
+
   // The most recently used, or null. Others that have not been needed of late are closed: the server frees their
   // memory only then.
   std::unique_ptr<T> Take() {
@@ -25,12 +27,13 @@ class IdleList {
   }
 
   void Put(std::unique_ptr<T> connection) {
-    constexpr size_t kMostIdle = 16;  // Each keeps a thread of the server.
     const MutexLock lock(mutex_);
     if (idle_.size() < kMostIdle) idle_.push_back({std::move(connection), Clock::now()});
   }
 
  private:
+  static constexpr size_t kMostIdle = 16;  // Each keeps a thread of the server.
+
   struct Idle {
     std::unique_ptr<T> connection;
     Clock::time_point since;

@@ -41,8 +41,8 @@ std::vector<SocketAddress> HostAddresses::Known() {
 // A name that has stopped resolving keeps its addresses: the resolver is more likely at fault than the server.
 void HostAddresses::CollectLookup() {
   if (!lookup_.valid() || lookup_.wait_for(Clock::duration::zero()) != std::future_status::ready) return;
-  if (!lookup_.get().empty()) known_ = lookup_.get();
-  lookup_ = {};
+  const auto finished = std::exchange(lookup_, {});  // get() throws if the lookup ran out of memory.
+  if (!finished.get().empty()) known_ = finished.get();
 }
 
 }  // namespace replayring

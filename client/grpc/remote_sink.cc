@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "absl/cleanup/cleanup.h"
 #include "core/base/log.h"
+#include "core/base/out_of_memory.h"
 #include "core/base/sizes.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
@@ -25,6 +27,8 @@ constexpr int64_t kMostPacedSteps = 16;
 constexpr double kHeartbeatsPerLease = 4;
 // How long Close waits for the lease to be released, after a flush that worked.
 constexpr double kReleaseSeconds = 1;
+// How often the server may refuse one chunk for lack of memory before the writer fails.
+constexpr int kMostRefusals = 3;
 
 }  // namespace
 
@@ -33,7 +37,11 @@ RemoteSink::RemoteSink(std::unique_ptr<AppendLink> link, std::shared_ptr<BufferP
       pool_(std::move(pool)),
       row_bytes_(RowBytes(table()) + int64_t{sizeof(StepFlag) + 2 * sizeof(int32_t)}),  // At worst a run for each row.
       paced_(PacesWriters(table())),
-      sender_([this] { RunSender(); }) {}
+      sender_([this] { RunSender(); }) {
+  absl::Cleanup undo = [this] { StopSender(); };
+  end_task_.emplace(EndTask::Stage::kSendSteps, [this](Ending ending, Wait& wait) { SendBeforeEnd(ending, wait); });
+  std::move(undo).Cancel();
+}
 
 absl::Status RemoteSink::Append(const StepInput& input, Wait& wait) {
   if (MayOverwriteOwnSlices(table(), input.most_rows())) RR_RETURN_IF_ERROR(CheckWithServer(input, wait));
@@ -133,9 +141,11 @@ void RemoteSink::SendBeforeEnd(Ending ending, Wait& wait) {
 
 absl::StatusOr<std::optional<AppendLink::Restart>> RemoteSink::ReleaseLease(double seconds) {
   const MutexLock lock(releasing_);
-  if (std::exchange(released_, true)) return std::nullopt;
+  if (released_) return std::nullopt;
   StopSender();
-  return link_->Release(seconds);
+  auto restart = link_->Release(seconds);
+  released_ = true;
+  return restart;
 }
 
 absl::Status RemoteSink::Close(Wait& wait) {
@@ -167,17 +177,15 @@ absl::Status RemoteSink::Close(Wait& wait) {
 }
 
 absl::Status RemoteSink::TakeProblem() {
-  if (rows_lost_ > 0 && (closing_ || !failure_.ok())) {
-    return WithUnsent(DataLoss("{}: the server restarted, and lost {} that it had acknowledged", Label(table()),
-                               Count(std::exchange(rows_lost_, 0), "step")));
-  }
-  if (rows_lost_ > 0) {
-    return DataLoss(
-        "{}: the server restarted, and lost {} that it had acknowledged; this call stored nothing, and the "
-        "writer carries on with new episodes",
-        Label(table()), Count(std::exchange(rows_lost_, 0), "step"));
-  }
-  return failure_.ok() ? failure_ : WithUnsent(failure_);
+  if (rows_lost_ == 0) return failure_.ok() ? failure_ : WithUnsent(failure_);
+  const std::string loss = fmt::format("{}: the server restarted, and lost {} that it had acknowledged", Label(table()),
+                                       Count(rows_lost_, "step"));
+  absl::Status problem =
+      closing_ || !failure_.ok()
+          ? WithUnsent(DataLoss("{}", loss))
+          : DataLoss("{}; this call stored nothing, and the writer carries on with new episodes", loss);
+  rows_lost_ = 0;  // This comes last, so that the loss is still reported if there is no memory for the message.
+  return problem;
 }
 
 absl::Status RemoteSink::WithUnsent(const absl::Status& status) const {
@@ -226,9 +234,13 @@ void RemoteSink::RunSender() {
             {.cancelled = [this] { return stopping_ ? WriterClosed() : absl::OkStatus(); }, .report = note_loss});
   absl::Status status;
   while (status.ok()) {
-    status = Pump(wait);
+    // If this thread runs out of memory, there is no cause: the steps stay buffered, and it tries again.
+    absl::Status cause;
+    CatchOutOfMemory([&] { cause = Pump(wait); }).IgnoreError();
+    while (!stopping_ && !CatchOutOfMemory([&] { status = Recover(cause, wait); }).ok()) {
+      std::this_thread::sleep_for(Wait::kTick);
+    }
     if (stopping_) return;
-    status = Recover(status, wait);
   }
   const MutexLock lock(mutex_);
   failure_ = status;
@@ -287,25 +299,30 @@ RemoteSink::Task RemoteSink::NextTask(size_t in_flight, Clock::time_point heartb
 }
 
 // Gets the lease back after `cause` broke the stream. An error is final.
-absl::Status RemoteSink::Recover(absl::Status cause, Wait& wait) {
+absl::Status RemoteSink::Recover(const absl::Status& cause, Wait& wait) {
   // The pause also keeps a stream that breaks again and again from spinning.
   if (absl::IsUnavailable(cause)) RR_RETURN_IF_ERROR(wait.Pause(link_->channel().Lost(cause)));
+  if (cause.ok() || absl::IsResourceExhausted(cause)) RR_RETURN_IF_ERROR(wait.Pause({}));
+  const std::string revived_warning =
+      Label(table()) + ": a writer was silent for so long that its lease expired; it carries on with new episodes";
   AppendLink::Resumed resumed{};
   RR_RETURN_IF_ERROR(link_->channel().Persist(wait, [&]() -> absl::Status {
-    RR_ASSIGN_OR_RETURN(resumed, link_->Resume(wait));
-    return absl::OkStatus();
+    const absl::StatusOr<AppendLink::Resumed> answer = link_->Resume(wait);
+    if (answer.ok()) resumed = *answer;
+    // Only the answer says which steps are stored, so it is worth waiting until the server has the memory for one.
+    return absl::IsResourceExhausted(answer.status()) ? Unavailable("{}", Message(answer.status())) : answer.status();
   }));
-  // A refusal stands, unless it was for want of the lease that the writer now has again.
-  if (!absl::IsUnavailable(cause) && !resumed.restart && !resumed.revived) return cause;
-  if (resumed.revived) {
-    LogWarning(Label(table()) +
-               ": a writer was silent for so long that its lease expired; it carries on with new episodes");
-  }
+  if (resumed.revived) LogWarning(revived_warning);
 
   const MutexLock lock(mutex_);
   if (resumed.restart) NoteRestart(*resumed.restart);
   Acknowledge(resumed.sequence);
-  return absl::OkStatus();
+  if (cause.ok() || absl::IsUnavailable(cause) || resumed.restart || resumed.revived) return absl::OkStatus();
+  // A shortage of the server's memory may pass, so only one that meets the same steps several times ends the writer.
+  if (absl::IsResourceExhausted(cause) && (chunks_.empty() || ++chunks_.front().refusals < kMostRefusals)) {
+    return absl::OkStatus();
+  }
+  return cause;
 }
 
 void RemoteSink::DropOldestChunk() {

@@ -39,6 +39,7 @@ class RemoteSink final : public StepSink {
   struct Chunk {
     StepBuffer steps;
     int64_t bytes;
+    int refusals = 0;  // How often the server has had no memory for it.
   };
 
   enum class Task : uint8_t { kSend, kReceive, kHeartbeat, kStop };
@@ -58,7 +59,7 @@ class RemoteSink final : public StepSink {
   void RunSender();
   absl::Status Pump(Wait& wait);
   Task NextTask(size_t in_flight, Clock::time_point heartbeat_due) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::Status Recover(absl::Status cause, Wait& wait);
+  absl::Status Recover(const absl::Status& cause, Wait& wait);
   void DropOldestChunk() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void NoteRestart(const AppendLink::Restart& restart) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Acknowledge(uint64_t sequence) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -94,7 +95,7 @@ class RemoteSink final : public StepSink {
   bool closing_ ABSL_GUARDED_BY(mutex_) = false;
   std::atomic<bool> stopping_ = false;
   std::thread sender_;
-  EndTask end_task_{EndTask::Stage::kSendSteps, [this](Ending ending, Wait& wait) { SendBeforeEnd(ending, wait); }};
+  std::optional<EndTask> end_task_;
 };
 
 }  // namespace replayring

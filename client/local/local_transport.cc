@@ -1,5 +1,7 @@
 // The transport for a server in the client's own process: plain calls into core.
+#include "absl/cleanup/cleanup.h"
 #include "client/connection.h"
+#include "core/base/out_of_memory.h"
 #include "core/base/status.h"
 #include "core/database/database.h"
 #include "core/device/copy.h"
@@ -8,6 +10,14 @@
 
 namespace replayring {
 namespace {
+
+// A local lease never expires, so it is also released if its writer fails to open or to close. This waits only for
+// copies in progress, and needs no memory unless those are slow.
+absl::Status ReleaseLocalLease(const std::shared_ptr<TableStore>& store, uint64_t writer_id) {
+  if (store == nullptr) return absl::OkStatus();
+  Wait until_done(Wait::kEndless);
+  return CatchOutOfMemory([&] { return store->CloseLease(writer_id, until_done).status(); });
+}
 
 // Stores each call before it returns, so there is never anything to flush.
 class LocalSink final : public StepSink {
@@ -19,6 +29,9 @@ class LocalSink final : public StepSink {
         table_(store->table()),
         writer_id_(writer_id),
         envs_(std::move(envs)) {}
+  LocalSink(const LocalSink&) = delete;
+  LocalSink& operator=(const LocalSink&) = delete;
+  ~LocalSink() override { ReleaseLocalLease(store_.lock(), writer_id_).IgnoreError(); }
 
   const Table& table() const override { return table_; }
   const std::vector<int64_t>& envs() const override { return envs_; }
@@ -31,11 +44,7 @@ class LocalSink final : public StepSink {
 
   absl::Status Flush(Wait& /*wait*/) override { return absl::OkStatus(); }
 
-  absl::Status Close(Wait& /*wait*/) override {
-    const auto store = store_.lock();
-    Wait until_done(Wait::kEndless);  // This lease never expires, and closing it waits only for copies in progress.
-    return store != nullptr ? store->CloseLease(writer_id_, until_done).status() : absl::OkStatus();
-  }
+  absl::Status Close(Wait& /*wait*/) override { return ReleaseLocalLease(store_.lock(), writer_id_); }
 
  private:
   absl::Status Store(const Steps& steps, Wait& wait) {
@@ -60,9 +69,9 @@ class LocalTransport final : public Transport {
 
   std::string_view name() const override { return "local"; }
 
-  absl::Status CreateTable(const Table& table, Wait& /*wait*/) override {
+  absl::Status CreateTable(const Table& table, Wait& wait) override {
     RR_RETURN_IF_ERROR(rights_.Check(Action::kManage));
-    return database_->CreateTable(table);
+    return database_->CreateTable(table, wait);
   }
 
   absl::Status DeleteTable(std::string_view table, Wait& /*wait*/) override {
@@ -90,7 +99,10 @@ class LocalTransport final : public Transport {
     RR_ASSIGN_OR_RETURN(const auto store, database_->Find(table));
     request.expires = false;
     RR_ASSIGN_OR_RETURN(LeaseState lease, store->OpenLease(request));
-    return std::make_unique<LocalSink>(database_, store, request.writer_id, std::move(lease.envs));
+    absl::Cleanup undo = [&] { ReleaseLocalLease(store, request.writer_id).IgnoreError(); };
+    auto sink = std::make_unique<LocalSink>(database_, store, request.writer_id, std::move(lease.envs));
+    std::move(undo).Cancel();
+    return sink;
   }
 
   absl::StatusOr<BatchData> Sample(const Query& query, const Arrays& out, Wait& wait) override {
@@ -107,7 +119,11 @@ class LocalTransport final : public Transport {
 
   absl::StatusOr<int64_t> Publish(std::string_view name, const Arrays& arrays, Wait& /*wait*/) override {
     RR_RETURN_IF_ERROR(rights_.Check(Action::kLearn));
-    RR_ASSIGN_OR_RETURN(Arrays copy, CloneArrays(arrays, [this](int64_t bytes) { return Allocate(bytes); }));
+    const auto allocate = [this](int64_t bytes) -> absl::StatusOr<Buffer> {
+      RR_RETURN_IF_ERROR(database_->budget().CheckTransit(bytes));
+      return database_->pool().AcquireExact(bytes);
+    };
+    RR_ASSIGN_OR_RETURN(Arrays copy, CloneArrays(arrays, allocate));
     return database_->weights().Publish(name, std::move(copy), /*request_id=*/0);
   }
 
@@ -137,15 +153,17 @@ class LocalTransport final : public Transport {
 }  // namespace
 
 absl::StatusOr<Client> internal::ConnectLocal(std::shared_ptr<Database> database, const ClientOptions& options) {
-  RR_RETURN_IF_ERROR(database->fork_guard().Check());
-  RR_RETURN_IF_ERROR(database->TableNames().status());  // Fails if the server has stopped.
-  Rights rights = Rights::All();                        // Whoever has the server has its memory too.
-  if (options.token || options.token_file) {
-    RR_ASSIGN_OR_RETURN(const std::string token, FindToken(options.token, options.token_file));
-    rights = database->keyring().RightsOf(token);
-    if (rights.empty()) return absl::PermissionDeniedError(rights.Check(Action::kLook).message());
-  }
-  return Connection::MakeClient(std::make_shared<LocalTransport>(std::move(database), rights), options);
+  return CatchOutOfMemory([&]() -> absl::StatusOr<Client> {
+    RR_RETURN_IF_ERROR(database->fork_guard().Check());
+    RR_RETURN_IF_ERROR(database->TableNames().status());  // Fails if the server has stopped.
+    Rights rights = Rights::All();                        // Whoever has the server has its memory too.
+    if (options.token || options.token_file) {
+      RR_ASSIGN_OR_RETURN(const std::string token, FindToken(options.token, options.token_file));
+      rights = database->keyring().RightsOf(token);
+      if (rights.empty()) return absl::PermissionDeniedError(rights.Check(Action::kLook).message());
+    }
+    return Connection::MakeClient(std::make_shared<LocalTransport>(std::move(database), rights), options);
+  });
 }
 
 }  // namespace replayring

@@ -1,6 +1,7 @@
 #include "client/shards/shard.h"
 
 #include "core/base/log.h"
+#include "core/base/out_of_memory.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 
@@ -67,6 +68,18 @@ void Shard::Lose(const absl::Status& cause) {
   Suspect();
 }
 
+void Shard::Probe() {
+  Wait wait(kProbeSeconds, {.cancelled = [this] { return stopping_ ? absl::CancelledError() : absl::OkStatus(); }});
+  v1::GetServerResponse response;
+  const absl::Status status = transport_.channel().Unary("GetServer", v1::GetServerRequest(), response, wait);
+  if (absl::IsUnavailable(status) || absl::IsDeadlineExceeded(status)) {
+    // On a slow link the answer may be behind a batch that is still arriving.
+    if (absl::IsUnavailable(status) || !transport_.channel().IsBusy()) Lose(status);
+  } else if (!stopping_ && lost_.exchange(false)) {  // A refusal is an answer too, which calls will then meet.
+    LogWarning(label_ + " has rejoined");
+  }
+}
+
 void Shard::Watch() {
   const MutexLock lock(mutex_);
   while (!stopping_) {
@@ -74,17 +87,10 @@ void Shard::Watch() {
       changed_.Wait(mutex_);
       continue;
     }
-    mutex_.Unlock();
-    Wait wait(kProbeSeconds, {.cancelled = [this] { return stopping_ ? absl::CancelledError() : absl::OkStatus(); }});
-    v1::GetServerResponse response;
-    const absl::Status status = transport_.channel().Unary("GetServer", v1::GetServerRequest(), response, wait);
-    if (absl::IsUnavailable(status) || absl::IsDeadlineExceeded(status)) {
-      // On a slow link the answer may be behind a batch that is still arriving.
-      if (absl::IsUnavailable(status) || !transport_.channel().IsBusy()) Lose(status);
-    } else if (!stopping_ && lost_.exchange(false)) {  // A refusal is an answer too, which calls will then meet.
-      LogWarning(label_ + " has rejoined");
+    {
+      const MutexUnlock unlock(mutex_);
+      CatchOutOfMemory([this] { Probe(); }).IgnoreError();  // A lost shard is probed again.
     }
-    mutex_.Lock();
     suspected_ = false;
     const Clock::time_point next = Clock::now() + kProbeEvery;
     while (!stopping_ && Clock::now() < next) changed_.WaitUntil(mutex_, next);

@@ -34,6 +34,8 @@ class Shard {
   void NoteMissing(const std::string& table, bool missing);
 
  private:
+  // Asks the server once whether it is there.
+  void Probe();
   void Watch();
   void Lose(const absl::Status& cause);
   // Has the watcher ask whether the server is there, unless it is already doing so.

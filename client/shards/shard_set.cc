@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/base/out_of_memory.h"
 #include "core/base/status.h"
 
 namespace replayring {
@@ -25,26 +26,27 @@ absl::StatusOr<std::vector<absl::Status>> ShardSet::Run(const Shards& shards, do
   std::atomic<bool> cancelled = false;
   Mutex mutex;
   CondVar done;
-  size_t running = shards.size();
-  for (size_t i = 0; i < shards.size(); ++i) {
-    threads_.Start([&, i] {
-      Shard& shard = *shards[i];
-      const absl::Status status =
-          shard.Call(seconds, cancelled, [&](Wait& shard_wait) { return task(shard, shard_wait); });
-      if (!status.ok()) results[i] = Within(shard.label(), status);
-      const MutexLock lock(mutex);
-      if (--running == 0) done.NotifyAll();
+  size_t running = 0;
+  const auto run = [&](size_t i) {
+    Shard& shard = *shards[i];
+    results[i] = CatchOutOfMemory([&] {
+      return Within(shard.label(),
+                    shard.Call(seconds, cancelled, [&](Wait& shard_wait) { return task(shard, shard_wait); }));
     });
-  }
-  absl::Status status;
+    const MutexLock lock(mutex);
+    if (--running == 0) done.NotifyAll();
+  };
+  // The tasks refer to this call's variables, so no error may end it before they have all ended.
   const MutexLock lock(mutex);
+  absl::Status status = CatchOutOfMemory([&] {
+    for (; running < shards.size(); ++running) threads_.Start([&run, i = running] { run(i); });
+  });
   while (running > 0) {
+    cancelled = !status.ok();
     done.WaitUntil(mutex, Clock::now() + Wait::kTick);
     if (running == 0 || !status.ok()) continue;
-    mutex.Unlock();
-    status = wait.Tick({"the shards have not all answered"});
-    cancelled = !status.ok();
-    mutex.Lock();
+    const MutexUnlock unlock(mutex);
+    status = CatchOutOfMemory([&] { return wait.Tick({"the shards have not all answered"}); });
   }
   RR_RETURN_IF_ERROR(status);
   return results;

@@ -28,6 +28,12 @@ absl::StatusOr<std::shared_ptr<GpuBlock>> CopyLent(Gpu& gpu, std::byte* memory, 
 // The slots whose last view has died. Thread-safe.
 class MappedSlots::Returns {
  public:
+  // Makes room for so many slots, so that a batch's deleter need not allocate.
+  void Reserve(size_t slots) {
+    const MutexLock lock(mutex_);
+    released_.reserve(slots);
+  }
+
   void Add(uint64_t slot) {
     const MutexLock lock(mutex_);
     released_.push_back(slot);
@@ -62,6 +68,7 @@ absl::StatusOr<WholePayload> MappedSlots::Take(const v1::ShmResponse& response, 
   const uint64_t id = response.slot();
   if (const int64_t bytes = response.slot_bytes(); bytes > 0) {
     RR_ASSIGN_OR_RETURN(on_host_[id], SharedMapping::Open(file, bytes));
+    returns_->Reserve(on_host_.size());
   }
   const auto found = on_host_.find(id);
   if (found == on_host_.end()) return UnknownSlot();

@@ -33,9 +33,10 @@ void TaskThreads::Work(std::list<std::thread>::iterator self) {
     const std::function<void()> task = std::move(tasks_.front());
     tasks_.pop_front();
     --idle_;
-    mutex_.Unlock();
-    task();
-    mutex_.Lock();
+    {
+      const MutexUnlock unlock(mutex_);
+      task();
+    }
     ++idle_;
   }
   --idle_;

@@ -21,6 +21,7 @@ class TaskThreads {
   // Waits for the tasks, including those that they start, and ends the threads. Only a task may call Start() after it.
   void AwaitAll();
 
+  // The task must not throw. If this call does, the task will not run.
   void Start(std::function<void()> task);
 
  private:

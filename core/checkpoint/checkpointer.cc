@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "core/base/out_of_memory.h"
 #include "core/checkpoint/progress_log.h"
 #include "core/os/files.h"
-#include "core/base/out_of_memory.h"
 
 namespace replayring {
 namespace {
@@ -68,8 +68,7 @@ bool Checkpointer::IsSaved(const Contents& contents) const {
   return newest_ && newest_->revision == contents.revision() && exists(newest_->path, unused);
 }
 
-absl::StatusOr<std::string> Checkpointer::Save(const Contents& contents, const std::string& name,
-                                               bool abandonable) {
+absl::StatusOr<std::string> Checkpointer::Save(const Contents& contents, const std::string& name, bool abandonable) {
   const Clock::time_point began = Clock::now();
   ProgressLog log("saving a checkpoint");
   const auto progress = [&](int64_t bytes) {
@@ -82,7 +81,8 @@ absl::StatusOr<std::string> Checkpointer::Save(const Contents& contents, const s
     return WriteCheckpoint(contents, run_id_, file, progress, patience_);
   };
   const auto add = [&] { return folder_->Add(name, write); };
-  RR_ASSIGN_OR_RETURN(const CheckpointFolder::Path path, Within("the checkpoint failed", CatchOutOfMemory(add, Blame::kServer)));
+  RR_ASSIGN_OR_RETURN(const CheckpointFolder::Path path,
+                      Within("the checkpoint failed", CatchOutOfMemory(add, Blame::kServer)));
   newest_ = {path, std::move(revision)};
   log.Done("saved", path);
   LogIfError(CatchOutOfMemory([this] { return folder_->Rotate(options_.keep); }));

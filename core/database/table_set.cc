@@ -5,8 +5,8 @@
 #include "core/base/sizes.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
-#include "core/request/schema.h"
 #include "core/request/describe.h"
+#include "core/request/schema.h"
 
 namespace replayring {
 

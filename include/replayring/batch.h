@@ -7,6 +7,7 @@
 #include <string_view>
 #include <utility>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "replayring/array.h"
 
@@ -33,7 +34,9 @@ struct SliceId {
 // there on first use, and the accessor throws absl::BadStatusOrAccess if that fails.
 class Drawn {
  public:
-  explicit Drawn(BatchData data);
+  // This is for replayring's own use. It allocates before it calls `take`, so that a batch cannot be lost after that.
+  using Source = absl::FunctionRef<absl::StatusOr<BatchData>()>;
+  static absl::StatusOr<Drawn> From(Source take);
 
   int64_t batch_size() const;
   const Arrays& fields() const;
@@ -61,6 +64,8 @@ class Drawn {
   Impl& impl() const { return *impl_; }
 
  private:
+  explicit Drawn(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
+
   std::shared_ptr<Impl> impl_;
 };
 

@@ -47,23 +47,23 @@ class HttpEndpoint final : public MetricsEndpoint {
   const HostPort& address() const override { return address_; }
 
  private:
-  absl::Status Serve(int connection) try {
+  absl::Status Serve(int connection) {
     constexpr size_t kMostScrapes = 16;
     constexpr double kSecondsForEach = 10;
     scrapes_.remove_if(
         [](const auto& scrape) { return scrape.wait_for(Clock::duration::zero()) == std::future_status::ready; });
     if (scrapes_.size() == kMostScrapes) scrapes_.pop_front();  // This waits for the oldest.
-    scrapes_.emplace_back() = std::async(std::launch::async, [this, connection] {
+    // The list's node is allocated first, because the connection is the thread's from the moment that it starts.
+    std::list<std::future<void>> added(1);
+    added.front() = std::async(std::launch::async, [this, connection] {
       const FileDescriptor socket(connection);
       Wait wait(kSecondsForEach,
                 {.cancelled = [this] { return stopping_ ? absl::CancelledError() : absl::OkStatus(); }});
       AnswerHttpRequest(socket, wait,
                         [&](const HttpRequest& request) { return AnswerScrape(service_, socket, request); });
     });
+    scrapes_.splice(scrapes_.end(), added);
     return absl::OkStatus();
-  } catch (const std::system_error& error) {
-    scrapes_.pop_back();
-    return Unavailable("cannot start a thread for the metrics: {}", error.what());
   }
 
   const Service service_;

@@ -9,6 +9,7 @@
 #include <system_error>
 
 #include "core/base/log.h"
+#include "core/base/out_of_memory.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/os/files.h"
@@ -104,30 +105,32 @@ ShmEndpoint::~ShmEndpoint() {
 
 void ShmEndpoint::AcceptConnections() {
   for (;;) {
-    FileDescriptor socket(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
-    const bool stranger = socket.valid() && service_.own_user_only && !CheckOwnUser(socket.get()).ok();
+    const bool accepted = CatchOutOfMemory([this]() -> absl::StatusOr<bool> { return AcceptOne(); }).value_or(false);
     const MutexLock lock(mutex_);
     if (stopping_) return;
-    if (stranger) continue;  // A client is told why over gRPC, where it has to ask for this socket.
-    if (socket.valid() && StartServing(std::move(socket))) continue;
-    changed_.WaitUntil(mutex_, Clock::now() + Wait::kTick);  // Out of descriptors or threads, until a client leaves.
+    // The process is out of descriptors, threads or memory, perhaps only until a client leaves.
+    if (!accepted) changed_.WaitUntil(mutex_, Clock::now() + Wait::kTick);
   }
 }
 
-bool ShmEndpoint::StartServing(FileDescriptor socket) {
-  const auto connection = connections_.emplace(connections_.end(), std::move(socket));
-  try {
-    std::thread([this, connection] {
-      ServeShmConnection(service_, *connection);
-      const MutexLock lock(mutex_);
-      connections_.erase(connection);
-      changed_.NotifyAll();
-    }).detach();
-    return true;
-  } catch (const std::system_error&) {
+bool ShmEndpoint::AcceptOne() {
+  FileDescriptor socket(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
+  if (!socket.valid()) return false;
+  // Another user's client is told why it is refused over gRPC, where it has to ask for this socket.
+  if (service_.own_user_only && !CheckOwnUser(socket.get()).ok()) return true;
+  const MutexLock lock(mutex_);
+  if (stopping_) return false;
+  std::list<ShmSocket> added;
+  const auto connection = added.emplace(added.end(), std::move(socket));
+  std::thread([this, connection] {
+    // If the connection ends for lack of memory, the client makes another.
+    CatchOutOfMemory([&] { ServeShmConnection(service_, *connection); }).IgnoreError();
+    const MutexLock lock(mutex_);
     connections_.erase(connection);
-    return false;
-  }
+    changed_.NotifyAll();
+  }).detach();
+  connections_.splice(connections_.end(), added);
+  return true;
 }
 
 }  // namespace replayring

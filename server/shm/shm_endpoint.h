@@ -30,8 +30,8 @@ class ShmEndpoint {
 
  private:
   void AcceptConnections();
-  // Returns whether a thread could be started.
-  bool StartServing(FileDescriptor socket) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Waits for a connection, and starts its thread. Returns false if there was none to accept.
+  bool AcceptOne();
 
   const Service service_;
   const FileDescriptor listener_;

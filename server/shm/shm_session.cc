@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <map>
-#include <new>
 
+#include "core/base/out_of_memory.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "replayring/v1/shm.pb.h"
@@ -30,7 +30,10 @@ class ShmSession {
 
     response_.Clear();
     FileDescriptor file;
-    const absl::Status status = Answer(file);
+    absl::Status status;
+    const absl::Status shortage = CatchOutOfMemory([&] { status = Answer(file); }, Blame::kServer);
+    if (!shortage.ok()) response_ = {};  // Protobuf cannot send a message in which an allocation has failed.
+    status.Update(shortage);
     response_.set_code(static_cast<int>(status.code()));
     response_.set_error(Message(status));
     for (auto& [gpu, slots] : slots_) {
@@ -39,6 +42,8 @@ class ShmSession {
     RR_RETURN_IF_ERROR(socket_.Write(response_, file));
     learner_.FinishAnswer(status.ok());
     if (const auto store = std::exchange(updated_, nullptr)) store->FinishUpdates();
+    // A slot may count as handed over although the client never got it, so the client has to connect again.
+    RR_RETURN_IF_ERROR(shortage);
     return absl::IsUnauthenticated(status) ? status : absl::OkStatus();
   }
 
@@ -48,7 +53,7 @@ class ShmSession {
     return learner_.Confirm(request_.hold());
   }
 
-  absl::Status Answer(FileDescriptor& file) try {
+  absl::Status Answer(FileDescriptor& file) {
     RR_RETURN_IF_ERROR(AdmitAndConfirm());
     if (request_.has_update()) return ApplyUpdate(request_.update());
     RR_ASSIGN_OR_RETURN(const BatchData batch, Gather(request_.query()));
@@ -61,8 +66,6 @@ class ShmSession {
     if (handover.file.valid()) response_.set_slot_bytes(handover.bytes);
     file = std::move(handover.file);
     return absl::OkStatus();
-  } catch (const std::bad_alloc&) {
-    return ResourceExhausted("the server ran out of memory");
   }
 
   // Only a finished batch is handed over. So it needs nothing more of this process, which may be killed.
@@ -142,15 +145,13 @@ class ShmSession {
 
 }  // namespace
 
-void ServeShmConnection(const Service& service, ShmSocket& socket) try {
+void ServeShmConnection(const Service& service, ShmSocket& socket) {
   const absl::StatusOr<Admission::Ticket> ticket = service.admission->Enter();
   v1::ShmHello hello;
   hello.set_run_id(service.database->run_id());
   hello.set_refusal(Message(ticket.status()));
   ShmSession session(service, socket);
   for (absl::Status status = socket.Write(hello); status.ok() && ticket.ok();) status = session.AnswerNext();
-} catch (const std::bad_alloc&) {
-  socket.Shutdown();  // The client connects again.
 }
 
 }  // namespace replayring
