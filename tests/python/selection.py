@@ -19,6 +19,7 @@ CPU_ONLY = {
     *("settings", "memory_limit", "slow_links", "passing_faults", "shard_pacing", "weight_versions", "gpu_verify"),
     *("gymnasium_autoreset", "gymnasium_endings", "gymnasium_jax", "gymnasium_model", "gymnasium_spec"),
     *("gymnasium_values", "pytrees", "weight_trees", "workers", "kept_arrays", "layers", "redelivery"),
+    "table_memory",
 }
 MARKERS = [
     "conformance: holds on every device; given to each test that is not gpu, real_gpu or cpu_only",
