@@ -44,8 +44,9 @@ if(REPLAYRING_GRPC)
             client/uniformity_test.cc
     LIBRARIES replayring replayring_wire)
   replayring_test(injection_test
-    SOURCES injection/checkpoint_test.cc injection/injector.cc injection/learning_test.cc injection/managing_test.cc
-            injection/rig.cc injection/sweep.cc injection/table_model.cc injection/writing_test.cc
+    SOURCES injection/checkpoint_test.cc injection/code_map.cc injection/injector.cc injection/learning_test.cc
+            injection/managing_test.cc injection/rig.cc injection/sweep.cc injection/table_model.cc
+            injection/writing_test.cc
     LIBRARIES replayring ${CMAKE_DL_LIBS})
   # It defines functions of the C library, which the other files must see only as declared.
   set_source_files_properties(injection/injector.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

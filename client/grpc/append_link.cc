@@ -121,7 +121,10 @@ absl::StatusOr<std::optional<AppendLink::Restart>> AppendLink::Release(double se
   std::thread([release, patience = lease_timeout_] {
     const Wait wait(patience);
     const auto attempt = [&] { return release(wait.remaining_seconds()).status(); };
-    while (absl::IsResourceExhausted(CatchOutOfMemory(attempt)) && wait.remaining_seconds() > 0) {
+    const auto may_pass = [](const absl::Status& status) {
+      return absl::IsResourceExhausted(status) || absl::IsDeadlineExceeded(status);
+    };
+    while (may_pass(CatchOutOfMemory(attempt)) && wait.remaining_seconds() > 0) {
       std::this_thread::sleep_for(Wait::kTick);
     }
   }).detach();

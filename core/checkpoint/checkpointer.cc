@@ -83,13 +83,18 @@ absl::StatusOr<std::string> Checkpointer::Save(const Contents& contents, const s
   const auto add = [&] { return folder_->Add(name, write); };
   RR_ASSIGN_OR_RETURN(const CheckpointFolder::Path path,
                       Within("the checkpoint failed", CatchOutOfMemory(add, Blame::kServer)));
-  newest_ = {path, std::move(revision)};
-  log.Done("saved", path);
-  LogIfError(CatchOutOfMemory([this] { return folder_->Rotate(options_.keep); }));
-  const MutexLock lock(mutex_);
-  ++stats_.saved;
-  stats_.seconds = ToSeconds(Clock::now() - began);
-  stats_.bytes = written_;
+  {
+    const MutexLock lock(mutex_);
+    ++stats_.saved;
+    stats_.seconds = ToSeconds(Clock::now() - began);
+    stats_.bytes = written_;
+  }
+  // The checkpoint is on the disk, so what fails from here on is only logged.
+  LogIfError(CatchOutOfMemory([&] {
+    newest_ = {path, std::move(revision)};
+    log.Done("saved", path);
+    return folder_->Rotate(options_.keep);
+  }));
   return path.string();
 }
 

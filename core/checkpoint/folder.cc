@@ -84,7 +84,9 @@ absl::Status CheckCheckpointName(std::string_view name) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<CheckpointFolder> CheckpointFolder::Open(const Path& path) {
+absl::StatusOr<CheckpointFolder> CheckpointFolder::Open(const Path& given) {
+  // If memory runs out while a name is joined to a path that ends in "/", libstdc++ frees a block twice.
+  const Path path = given.has_filename() ? given : given.parent_path();
   std::error_code error;
   const bool made = std::filesystem::create_directories(path, error);
   if (error) return FailedPrecondition("cannot make the folder {}: {}", Quote(path.string()), error.message());

@@ -28,7 +28,7 @@ class CheckpointFolder {
   using Path = std::filesystem::path;
 
   // Makes the folder if it is missing.
-  static absl::StatusOr<CheckpointFolder> Open(const Path& path);
+  static absl::StatusOr<CheckpointFolder> Open(const Path& given);
 
   const Path& path() const { return path_; }
   // Returns where the checkpoint of that name is, or would be.

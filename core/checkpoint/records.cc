@@ -1,6 +1,7 @@
 #include "core/checkpoint/records.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define XXH_INLINE_ALL
@@ -96,8 +97,10 @@ absl::Status FromLaterRelease(std::string_view what) {
 }
 
 absl::StatusOr<bool> BeginsLikeCheckpoint(const std::filesystem::path& path) {
-  std::error_code unused;
-  if (!is_regular_file(path, unused)) return false;
+  struct stat info{};
+  // A file that cannot be looked at just now must not be passed over, or the server would start without it.
+  if (stat(path.c_str(), &info) != 0 && errno != ENOENT && errno != ELOOP) return Cannot("read", path);
+  if (!S_ISREG(info.st_mode)) return false;
   const FileDescriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   decltype(FileStart::magic) magic = {};
   if (!file.valid() || read(file.get(), magic.data(), magic.size()) < 0) return Cannot("read", path);

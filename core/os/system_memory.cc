@@ -9,6 +9,7 @@
 
 #include "absl/strings/str_split.h"
 #include "core/os/pages.h"
+#include "absl/strings/str_cat.h"
 
 namespace replayring {
 
@@ -22,7 +23,8 @@ int64_t SystemMemory(const std::filesystem::path& root) {
     // An ancestor's limit binds too. In a container only the last one may be visible, as the mount's root.
     for (auto group = std::filesystem::path(parts[2]).relative_path();; group = group.parent_path()) {
       int64_t limit = 0;
-      if (std::ifstream(root / "sys/fs/cgroup" / parts[1] / group / file) >> limit) memory = std::min(memory, limit);
+      const std::string path = absl::StrCat(root.string(), "/sys/fs/cgroup/", parts[1], "/", group.string(), "/", file);
+      if (std::ifstream(path) >> limit) memory = std::min(memory, limit);
       if (group.empty()) break;
     }
   }

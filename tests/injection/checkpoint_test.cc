@@ -7,7 +7,7 @@ namespace {
 // A rig that keeps one checkpoint. It has saved `saved`, with some weights, and has had more steps since.
 struct SavingRig {
   SavingRig(const std::string& transport, const std::string& sampler)
-      : options{.checkpoint_dir = folder / "checkpoints", .checkpoint_keep = 1},
+      : options{.checkpoint_dir = folder / "checkpoints/", .checkpoint_keep = 1},
         rig(transport, sampler, options),
         saved(rig.model) {
     Ok(rig.inspector.Publish("policy", {{"w", Own(std::vector<int64_t>{1, 2, 3}, {3})}}));
@@ -74,10 +74,11 @@ TEST(CheckpointTimerTest, TheNextSaveComesAllTheSame) {
     Wait wait(60);
     Ok(database->Fill({}, {.dir = folder / "checkpoints", .interval = 0.002}, wait));
     const auto saves = [&] { return Ok(database->Stats()).checkpoints.value_or(CheckpointStats()).saved; };
+    WaitUntil([&] { return saves() == 1; });
     // The table is created by the first look at the condition, so that its save begins during the failure.
     trial.Await([&] {
       Ok(database->CreateTable(TableModel("queue").table()));
-      return saves() > 0;
+      return saves() > 1;
     });
   });
 }

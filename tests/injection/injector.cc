@@ -1,7 +1,6 @@
 #include "tests/injection/injector.h"
 
 #include <dlfcn.h>
-#include <link.h>
 #include <unwind.h>
 
 #include <algorithm>
@@ -12,45 +11,17 @@
 #include <filesystem>
 #include <mutex>
 #include <new>
-#include <string_view>
-#include <vector>
 
 #include "core/base/out_of_memory.h"
 #include "core/base/status.h"
+#include "tests/injection/code_map.h"
 
 namespace replayring::test {
 namespace {
 
-// The code of the executable, or of a library that an exception may pass through.
-struct SafeCode {
-  uintptr_t base;
-  uintptr_t begin;
-  uintptr_t end;
-  bool is_executable;
-};
-
-int NoteIfSafe(dl_phdr_info* module, size_t /*size*/, void* list) {
-  constexpr std::array kLibraries = {"/libc.",          "/libpthread",  "/libstdc++", "/libgcc_s", "/libfmt",
-                                     "/libabsl_status", "/libabsl_str", "/libgtest",  "/libasan",  "/liblsan"};
-  const std::string_view path = module->dlpi_name;
-  const auto is_this = [&](const char* library) { return path.find(library) != std::string_view::npos; };
-  if (!path.empty() && std::ranges::none_of(kLibraries, is_this)) return 0;
-  for (const auto& segment : std::span(module->dlpi_phdr, module->dlpi_phnum)) {
-    if (segment.p_type != PT_LOAD || (segment.p_flags & PF_X) == 0) continue;
-    const uintptr_t begin = module->dlpi_addr + segment.p_vaddr;
-    static_cast<std::vector<SafeCode>*>(list)->push_back(
-        {module->dlpi_addr, begin, begin + segment.p_memsz, path.empty()});
-  }
-  return 0;
-}
-
-const std::vector<SafeCode>& AllSafeCode() {
-  static const auto* const kCode = [] {
-    auto* const code = new std::vector<SafeCode>;
-    dl_iterate_phdr(NoteIfSafe, code);
-    return code;
-  }();
-  return *kCode;
+const CodeMap& TheCodeMap() {
+  static const auto* const kMap = new CodeMap;
+  return *kMap;
 }
 
 // The stack from a call up to the place where its failure would be caught.
@@ -67,11 +38,11 @@ _Unwind_Reason_Code VisitFrame(_Unwind_Context* frame, void* walked) {
   if (address == 0 || _Unwind_GetRegionStart(frame) == reinterpret_cast<uintptr_t>(&RunUnlessOutOfMemory)) {
     return _URC_END_OF_STACK;
   }
-  const auto code = std::ranges::find_if(
-      AllSafeCode(), [&](const SafeCode& each) { return address >= each.begin && address < each.end; });
-  stack.safe = code != AllSafeCode().end();
+  const uintptr_t call = address - 1;
+  stack.safe = TheCodeMap().IsSafe(call);
   if (!stack.safe) return _URC_END_OF_STACK;
-  if (code->is_executable && stack.size < stack.offsets.size()) stack.offsets[stack.size++] = address - code->base - 1;
+  const std::optional<uintptr_t> offset = TheCodeMap().OffsetInExecutable(call);
+  if (offset && stack.size < stack.offsets.size()) stack.offsets[stack.size++] = *offset;
   return _URC_NO_REASON;
 }
 
@@ -111,7 +82,7 @@ void* Allocate(size_t bytes, std::align_val_t alignment = {}) {
 }  // namespace
 
 void StartInjecting(const FailurePoint& chosen) {
-  AllSafeCode();
+  TheCodeMap();  // Making it allocates.
   const std::scoped_lock lock(mutex);
   point = chosen;
   calls = failures = 0;

@@ -54,6 +54,8 @@ TEST_P(LearningTest, AStreamSkipsNoBatch) {
       });
     }
 
+    // A client that could not start a thread tells the server what it has put back only with its next call.
+    Ok(rig.client.Info("t"));
     for (const Batch& batch : batches) rig.model.Take(batch);
     rig.model.ExpectSameAndDrain(rig.inspector);
     if (rig.model.has_queue()) return;

@@ -34,7 +34,12 @@ std::string Describe(const FailurePoint& point) {
 class SweepReport final : public testing::Environment {
   void SetUp() override {
     SetLogLevel("off");
-    std::signal(SIGABRT, [](int) { std::cerr << "the first failure was at: " << LocateFirstFailure() << '\n'; });
+    for (const int crash : {SIGABRT, SIGSEGV}) {
+      std::signal(crash, [](int number) {  // NOLINT(bugprone-signal-handler): the process is ending anyway.
+        std::cerr << "the first failure was at: " << LocateFirstFailure() << '\n';
+        std::signal(number, SIG_DFL);
+      });
+    }
   }
 
   void TearDown() override {
