@@ -1,5 +1,3 @@
-#include <new>
-
 #include "absl/cleanup/cleanup.h"
 #include "client/remote_delivery.h"
 #include "client/stream_impl.h"
@@ -111,14 +109,13 @@ absl::StatusOr<BatchData> StreamImpl::TakePrefetched(Wait& wait) {
   }
 }
 
-void StreamImpl::TakeBack(BatchData batch) noexcept try {
+void StreamImpl::TakeBack(BatchData batch) noexcept {
   const MutexLock lock(mutex_);
   if (!end_.ok()) return;
-  coming_.push_front({std::move(batch)});
+  // If there is no memory for this, the batch goes back to its queue instead.
+  if (!CatchOutOfMemory([&]() ABSL_NO_THREAD_SAFETY_ANALYSIS { coming_.push_front({std::move(batch)}); }).ok()) return;
   --delivered_;
   changed_.NotifyAll();
-} catch (const std::bad_alloc&) {
-  return;  // The batch goes back to its queue instead.
 }
 
 absl::StatusOr<BatchData> StreamImpl::AwaitPrefetched(Wait& wait) {

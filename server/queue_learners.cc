@@ -1,7 +1,6 @@
 #include "server/queue_learners.h"
 
 #include <optional>
-#include <system_error>
 
 #include "core/base/status.h"
 #include "wire/grpc_runtime.h"
@@ -17,7 +16,7 @@ QueueLearners::~QueueLearners() {
   if (clock_.joinable()) clock_.join();
 }
 
-absl::StatusOr<std::shared_ptr<HeldDeliveries>> QueueLearners::Connect(uint64_t holder_id) try {
+absl::StatusOr<std::shared_ptr<HeldDeliveries>> QueueLearners::Connect(uint64_t holder_id) {
   if (holder_id == 0) return InvalidArgument("holder_id must be a random number other than 0");
   const MutexLock lock(mutex_);
   if (!clock_.joinable()) clock_ = std::thread([this] { ExpireLearners(); });
@@ -26,8 +25,6 @@ absl::StatusOr<std::shared_ptr<HeldDeliveries>> QueueLearners::Connect(uint64_t 
   Learner& learner = learners_.at(holder_id);
   learner.ticks_away = 0;
   return learner.deliveries;
-} catch (const std::system_error&) {
-  return ResourceExhausted("the server cannot start another thread");
 }
 
 void QueueLearners::AwaitConfirmations() {

@@ -1,11 +1,11 @@
 #include "client/grpc/delivery_tracker.h"
 
 #include <algorithm>
-#include <exception>
 #include <optional>
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
+#include "core/base/out_of_memory.h"
 #include "core/base/status.h"
 #include "core/os/process_end.h"
 #include "wire/grpc_runtime.h"
@@ -94,14 +94,12 @@ void DeliveryTracker::Confirm(uint64_t number, const SendIfIdle& send) noexcept 
     if (!MoveNumber(number, held_, confirmed_sent_)) return;
   }
   bool sent = false;
-  try {
+  CatchOutOfMemory([&] {
     v1::Hold hold;
     hold.set_holder_id(holder_id_);
     hold.add_confirmed(number);
     sent = send(hold);
-  } catch (const std::bad_alloc&) {
-    sent = false;
-  }
+  }).IgnoreError();
   if (sent) return;
   const MutexLock lock(mutex_);
   if (MoveNumber(number, confirmed_sent_, confirmed_unsent_)) WakeThread(/*urgent=*/true);
@@ -173,19 +171,17 @@ absl::Status DeliveryTracker::CallSettle(Wait& wait) {
 }
 
 // If this fails, the server takes the client for dead, and hands its last batches out again.
-void DeliveryTracker::SettleBeforeEnd() noexcept try {
+void DeliveryTracker::SettleBeforeEnd() noexcept {
   Wait wait(kLastSettleSeconds);
-  channel_->Persist(wait, [&] { return Settle(wait); }).IgnoreError();
-} catch (const std::exception&) {
-  return;
+  CatchOutOfMemory([&] { return channel_->Persist(wait, [&] { return Settle(wait); }); }).IgnoreError();
 }
 
-void DeliveryTracker::WakeThread(bool urgent) noexcept try {
+void DeliveryTracker::WakeThread(bool urgent) noexcept {
   if (thread_idle_ || (urgent && !urgent_)) work_.NotifyAll();
   urgent_ |= urgent;
-  if (!thread_.joinable()) thread_ = std::thread([this] { RunThread(); });
-} catch (const std::exception&) {
-  return;  // The next batch tries again. Until then, the client's own calls settle.
+  if (thread_.joinable()) return;
+  // If no thread can be started, the next batch tries again. Until then, the client's own calls settle.
+  CatchOutOfMemory([this] { thread_ = std::thread([this] { RunThread(); }); }).IgnoreError();
 }
 
 // Returns true when it is time for a Settle call, and false when the tracker is being destroyed.
@@ -210,19 +206,21 @@ bool DeliveryTracker::AwaitWork() {
 
 void DeliveryTracker::RunThread() {
   std::optional<EndTask> at_exit;
-  for (;;) {
-    try {
+  for (bool stopped = false; !stopped;) {
+    const absl::Status shortage = CatchOutOfMemory([&] {
       if (!at_exit) at_exit.emplace(EndTask::Stage::kSendSteps, [this](Ending, Wait&) { SettleBeforeEnd(); });
       {
         const MutexLock lock(mutex_);
-        if (!AwaitWork()) return;
+        stopped = !AwaitWork();
       }
+      if (stopped) return;
       Wait wait(Wait::kEndless,
                 {.cancelled = [this] { return stopping_ ? absl::CancelledError() : absl::OkStatus(); }});
       CallSettle(wait).IgnoreError();  // What it fails to send stays for the next round.
-    } catch (const std::exception&) {
-      std::this_thread::sleep_for(Wait::kTick);  // The process is short of memory or of threads.
-    }
+    });
+    if (shortage.ok()) continue;
+    std::this_thread::sleep_for(Wait::kTick);
+    stopped = stopping_;
   }
 }
 

@@ -1,7 +1,6 @@
 #include "client/grpc/grpc_transport.h"
 
 #include <filesystem>
-#include <new>
 
 #include "client/grpc/remote_sink.h"
 #include "core/base/out_of_memory.h"
@@ -53,11 +52,9 @@ absl::Status GrpcTransport::AwaitSettled(Wait& wait) {
   return channel_->Persist(wait, [&] { return deliveries_->Settle(wait); });
 }
 
-void GrpcTransport::SettleDeliveries() try {
+void GrpcTransport::SettleDeliveries() {
   Wait wait(0);
-  deliveries_->Settle(wait).IgnoreError();
-} catch (const std::bad_alloc&) {
-  return;  // Destructors call this.
+  CatchOutOfMemory([&] { return deliveries_->Settle(wait); }).IgnoreError();  // Destructors call this.
 }
 
 absl::Status GrpcTransport::Call(std::string_view method, const Header& request, Header& response, Wait& wait) {

@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "core/os/pages.h"
-#include "absl/strings/str_cat.h"
 
 namespace replayring {
 

@@ -1,10 +1,10 @@
 #include "server/grpc/call_dispatcher.h"
 
 #include <algorithm>
-#include <exception>
 #include <thread>
 
 #include "absl/strings/match.h"
+#include "core/base/out_of_memory.h"
 #include "core/base/status.h"
 #include "wire/grpc_frame.h"
 #include "wire/grpc_runtime.h"
@@ -108,23 +108,16 @@ void CallDispatcher::Stop() { threads_.AwaitAll(); }
 
 // One thread at a time waits for a call. It serves that call itself, once another thread has taken over the waiting.
 void CallDispatcher::AcceptAndServe() noexcept {
-  const auto hand_over_waiting = [this] {
-    try {
-      Start();
-      return true;
-    } catch (const std::exception&) {
-      return false;
-    }
-  };
-  for (bool relieved = false; !relieved;) {
-    try {
+  for (bool done = false; !done;) {
+    const absl::Status shortage = CatchOutOfMemory([&] {
       GrpcIncomingCall call;
-      if (!call.Accept(generic_, *new_calls_)) return;
-      relieved = hand_over_waiting();
-      call.Finish(relieved ? Serve(call.path(), call) : ResourceExhausted("it cannot start another thread"), relieved);
-    } catch (const std::exception&) {
-      std::this_thread::sleep_for(Wait::kTick);  // Memory ran out. The call is cancelled, and its client tries again.
-    }
+      done = !call.Accept(generic_, *new_calls_);
+      if (done) return;
+      done = CatchOutOfMemory([this] { Start(); }).ok();
+      call.Finish(done ? Serve(call.path(), call) : ResourceExhausted("it cannot start another thread"), done);
+    });
+    // After a shortage the call is cancelled, and its client tries again.
+    if (!shortage.ok() && !done) std::this_thread::sleep_for(Wait::kTick);
   }
 }
 

@@ -86,6 +86,24 @@ TEST_P(LearningTest, AnUpdateOfValuesIsAppliedWholeOrNotAtAll) {
   });
 }
 
+// The draw runs on a thread for each shard, and those threads use the caller's variables.
+TEST(ShardsTest, ASampleThatFailsCanBeRepeated) {
+  Sweep([](const Trial& trial) {
+    const Rig first("local", "uniform");
+    const Rig second("local", "uniform");
+    const Client client = Ok(ConnectShards({first.server.address(), second.server.address()},
+                                           {.timeout = 60, .interrupted = EndFailureIfAwaited}));
+    const SampleOptions options{.batch_size = 16};
+    absl::StatusOr<Batch> batch;
+    const auto sample = [&] { return (batch = client.Sample("t", options)).status(); };
+    if (!trial.Call(sample)) Ok(sample());
+    for (int64_t i = 0; i < options.batch_size; ++i) {
+      const int64_t env_of_shard = batch->env().data<int64_t>()[i] % TableModel::kEnvs;
+      EXPECT_EQ(ValuesOf(*batch)[i], 100 * env_of_shard + batch->start().data<int64_t>()[i]);
+    }
+  });
+}
+
 RR_RIG_SUITE(PriorityTest, RR_ALL_TRANSPORTS, testing::Values("prioritized"));
 
 TEST_P(PriorityTest, AnUpdateOfPrioritiesIsAppliedWholeOrNotAtAll) {
