@@ -99,7 +99,7 @@ def test_weights_take_what_they_are_charged(watch, full, figure):
     figure(f"{count} weights of 1,030 KiB", server.describe())
     server.restart()
     figure("after a restore", server.describe())
-    assert (server.client.fetch("policy-7").arrays["w"] == 7).all()
+    assert (server.client.fetch("policy-7")["w"] == 7).all()
 
 
 def test_a_deleted_queue_gives_its_memory_back(watch, full, figure):

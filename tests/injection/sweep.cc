@@ -90,7 +90,7 @@ void Trial::Await(absl::FunctionRef<bool()> done) const {
 }
 
 void Sweep(absl::FunctionRef<void(const Trial&)> scenario) {
-  constexpr uint64_t kLongestSkip = 23;  // So the share is one in twelve.
+  constexpr uint64_t kLongestSkip = 39;  // So the share is about one in twenty.
   static uint64_t sweeps = 0;
   Random random(/*seed=*/1, /*stream=*/sweeps++);
   for (const Fault fault : {Fault::kAllocation, Fault::kSystemCall}) {

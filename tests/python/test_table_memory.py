@@ -123,7 +123,7 @@ def test_an_append_at_the_limit_of_the_process_is_stored_whole_or_not_at_all(pyt
         from tables import table
 
         samplers = {"fifo": rr.Queue(length=1, period=1)} if sys.argv[1] == "True" else {}
-        server = rr.Server([table(num_envs=2, capacity=1_000_000, samplers=samplers)])
+        server = rr.Server([table(num_envs=2, capacity=1_000_000, samplers=samplers)], threads=2)
         writer = server.client().writer("t", envs=2)
         x = np.tile(np.arange(20_000), (2, 1))
         is_last = x % 2 == 1
