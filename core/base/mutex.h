@@ -8,6 +8,13 @@
 
 #include "absl/base/thread_annotations.h"
 
+// Clang follows a scoped unlock only if it says which kind of lock it releases, and Abseil has no macro for that.
+#ifdef __clang__
+#define RR_RELEASES_EXCLUSIVE(mutex) __attribute__((release_capability(mutex)))
+#else
+#define RR_RELEASES_EXCLUSIVE(mutex)
+#endif
+
 namespace replayring {
 
 using Clock = std::chrono::steady_clock;
@@ -43,7 +50,7 @@ class ABSL_SCOPED_LOCKABLE MutexLock {
 // Releases a mutex that the caller holds, and takes it again at the end of the scope, also if an exception ends that.
 class ABSL_SCOPED_LOCKABLE MutexUnlock {
  public:
-  explicit MutexUnlock(Mutex& mutex) ABSL_UNLOCK_FUNCTION(mutex) : mutex_(mutex) { mutex_.Unlock(); }
+  explicit MutexUnlock(Mutex& mutex) RR_RELEASES_EXCLUSIVE(mutex) : mutex_(mutex) { mutex_.Unlock(); }
   ~MutexUnlock() ABSL_UNLOCK_FUNCTION() { mutex_.Lock(); }
   MutexUnlock(const MutexUnlock&) = delete;
   MutexUnlock& operator=(const MutexUnlock&) = delete;

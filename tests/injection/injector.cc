@@ -61,7 +61,8 @@ bool ShouldFail(Fault fault) {
   if (!stack.safe) return false;
   const std::scoped_lock lock(mutex);
   if (!injecting || fault != point.fault) return false;
-  if (++calls < point.nth || (calls > point.nth && !point.lasting)) return false;
+  ++calls;
+  if (calls < point.nth || (calls > point.nth && !point.lasting)) return false;
   if (failures++ == 0) first_failure = stack;
   return true;
 }

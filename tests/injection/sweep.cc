@@ -22,9 +22,8 @@ constexpr int kLastsFor = 4;
 std::atomic<int> ticks_waited = 0;
 std::array<int64_t, 2> trials_with_failure = {};  // By Fault.
 
-bool FailsEverywhere() {
-  return std::getenv("REPLAYRING_FAIL_EVERYWHERE") != nullptr;
-}  // NOLINT(concurrency-mt-unsafe)
+// NOLINTNEXTLINE(concurrency-mt-unsafe)
+bool FailsEverywhere() { return std::getenv("REPLAYRING_FAIL_EVERYWHERE") != nullptr; }
 
 std::string Describe(const FailurePoint& point) {
   return fmt::format("{} number {} failed{}", point.fault == Fault::kAllocation ? "allocation" : "system call",
