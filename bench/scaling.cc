@@ -38,27 +38,32 @@ void Fill(const Client& client, const Table& table) {
   FillTable(client, table, [](int64_t /*first_step*/, const Arrays& /*steps*/) {});
 }
 
+// Two writers of different tables share nothing, and so show what the machine allows.
 void CompareWriterThreads(const Client& client) {
   constexpr int64_t kRowBytes = int64_t{4} * 84 * 84;
-  constexpr int kAppends = 4000;
-  const Table table{"wide", {{"obs", DType::kUInt8, {kRowBytes}}}, 2, 10'000};
-  Fill(client, table);
-  std::array writers = {Require(client.NewWriter("wide", 1)), Require(client.NewWriter("wide", 1))};
-  const auto append = [&](int threads) {
-    std::vector<std::jthread> running;
-    running.reserve(threads);
-    for (int i = 0; i < threads; ++i) {
-      running.emplace_back([&, i] {
-        const std::vector<uint8_t> row(kRowBytes, 1);
-        const Arrays step = {{"obs", Array::Of(row.data(), {1, kRowBytes})}};
-        for (int k = 0; k < kAppends / threads; ++k) Require(writers[i].Append(step));
-      });
-    }
-  };
-  const std::vector<double> times = Race({{"", [&] { append(1); }}, {"", [&] { append(2); }}}, /*seconds=*/3);
-  fmt::print("  rows of 28 KB: {:.2f} us each from one thread, {:.2f} from two: {:.2f}x as fast\n", times[0] / kAppends,
-             times[1] / kAppends, times[0] / times[1]);
-  Require(client.DeleteTable("wide"));
+  constexpr int kRows = 4096;
+  for (const char* name : {"one", "other"}) Fill(client, {name, {{"obs", DType::kUInt8, {kRowBytes}}}, 2, 10'000});
+  std::array writers = {Require(client.NewWriter("one", 1)), Require(client.NewWriter("one", 1)),
+                        Require(client.NewWriter("other", 1))};
+  for (const int64_t at_once : {1, 8}) {
+    const auto append = [&](const std::vector<int>& chosen) {
+      std::vector<std::jthread> running;
+      running.reserve(chosen.size());
+      for (const int i : chosen) {
+        running.emplace_back([&, i] {
+          const std::vector<uint8_t> rows(at_once * kRowBytes, 1);
+          const Arrays steps = {{"obs", Array::Of(rows.data(), {1, at_once, kRowBytes})}};
+          for (int64_t k = 0; k < kRows / std::ssize(chosen); k += at_once) Require(writers[i].Extend(steps));
+        });
+      }
+    };
+    const std::vector<double> times =
+        Race({{"", [&] { append({0}); }}, {"", [&] { append({0, 1}); }}, {"", [&] { append({0, 2}); }}}, /*seconds=*/3);
+    fmt::print(
+        "  rows of 28 KB, {} a call: {:.2f} us each. Two threads are {:.2f}x as fast, or {:.2f}x on two tables\n",
+        at_once, times[0] / kRows, times[0] / times[1], times[0] / times[2]);
+  }
+  for (const char* name : {"one", "other"}) Require(client.DeleteTable(name));
 }
 
 // Both tables hold as many steps, and every environment gets one between two draws.
@@ -74,10 +79,10 @@ void CompareDraws(const Client& client) {
       for (int64_t i = 0; i < 65'536 / num_envs; ++i) step->AppendTo(*writer);
     };
     contenders.push_back(
-        {name, [&client, name] { Require(client.SampleTransitions(name, {.batch_size = 256})); }, append});
+        {name, [&client, name] { Require(client.Sample(name, {.batch_size = 256, .length = 2})); }, append});
   }
   const std::vector<double> times = Race(contenders, /*seconds=*/3);
-  fmt::print("  256 transitions: {:.1f} us from 64 environments, {:.1f} from 65,536: {:.2f}x the time\n", times[0],
+  fmt::print("  256 slices of 2: {:.1f} us from 64 environments, {:.1f} from 65,536: {:.2f}x the time\n", times[0],
              times[1], times[1] / times[0]);
   for (const Contender& contender : contenders) Require(client.DeleteTable(contender.name));
 }
@@ -103,21 +108,23 @@ void RunLifetime(const Client& client, int64_t tables, int64_t writers_each, int
   for (int64_t table = 0; table < tables; ++table) Require(client.DeleteTable(std::to_string(table)));
 }
 
-void CompareTenTimes(std::string_view what, int64_t count, const std::function<void(int64_t)>& run) {
-  constexpr int kRounds = 7;
-  std::array<std::vector<double>, 2> seconds;
-  for (int round = 0; round < kRounds; ++round) {
-    for (size_t i = 0; i < seconds.size(); ++i) {
+// Prints the CPU time of run(count) for three counts, each ten times the last.
+void CompareTenTimes(std::string_view what, int64_t least, const std::function<void(int64_t)>& run) {
+  constexpr int kRounds = 3;
+  const std::array counts = {least, 10 * least, 100 * least};
+  std::array<double, counts.size()> ms = {};
+  for (size_t i = 0; i < counts.size(); ++i) {
+    std::array<double, kRounds> rounds = {};
+    for (double& round : rounds) {
       const std::clock_t before = std::clock();
-      run(i == 0 ? count : 10 * count);
-      seconds[i].push_back(static_cast<double>(std::clock() - before) / CLOCKS_PER_SEC);
+      run(counts[i]);
+      round = 1000.0 * static_cast<double>(std::clock() - before) / CLOCKS_PER_SEC;
     }
+    std::ranges::sort(rounds);
+    ms[i] = rounds[kRounds / 2];
   }
-  for (std::vector<double>& series : seconds) std::ranges::sort(series);
-  const double few = seconds[0][kRounds / 2];
-  const double many = seconds[1][kRounds / 2];
-  fmt::print("  {} {}: {:.0f} ms of CPU, and ten times as many: {:.0f}, or {:.1f}x\n", count, what, 1000 * few,
-             1000 * many, many / few);
+  fmt::print("  {} {}: {:.1f} ms of CPU. {}: {:.1f}x that. {}: {:.1f}x again\n", counts[0], what, ms[0], counts[1],
+             ms[1] / ms[0], counts[2], ms[2] / ms[1]);
 }
 
 }  // namespace
@@ -128,9 +135,9 @@ void BenchScaling() {
   fmt::print("Scaling, on the local transport\n");
   CompareWriterThreads(client);
   CompareDraws(client);
-  CompareTenTimes("environments", 4096, [&](int64_t count) { RunLifetime(client, 1, 1, count); });
-  CompareTenTimes("writers", 400, [&](int64_t count) { RunLifetime(client, 1, count, 1); });
-  CompareTenTimes("tables", 400, [&](int64_t count) { RunLifetime(client, count, 1, 1); });
+  CompareTenTimes("environments", 1000, [&](int64_t count) { RunLifetime(client, 1, 1, count); });
+  CompareTenTimes("writers", 100, [&](int64_t count) { RunLifetime(client, 1, count, 1); });
+  CompareTenTimes("tables", 100, [&](int64_t count) { RunLifetime(client, count, 1, 1); });
 }
 
 }  // namespace replayring::bench

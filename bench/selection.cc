@@ -26,7 +26,7 @@ class LiveIndex {
   LiveIndex(int64_t steps, const EpisodeMix& mix)
       : mix_(mix),
         index_(kEnvs, steps / kEnvs, arena_),
-        selector_({kEnvs, steps / kEnvs, steps / kEnvs}, index_, arena_),
+        selector_({kEnvs, steps / kEnvs, steps / kEnvs}, index_, *executor_, arena_),
         ends_(kEnvs) {
     Require(arena_.Map(ProcessPool()->allocator()));
     for (int64_t& end : ends_) end = 1 + static_cast<int64_t>(random_.Below(mix.longest));
@@ -63,6 +63,7 @@ class LiveIndex {
  private:
   EpisodeMix mix_;
   Random random_{1};
+  std::shared_ptr<Executor> executor_ = MakeTbbExecutor(kThreads);
   Arena arena_;
   EpisodeIndex index_;
   UniformSelector selector_;

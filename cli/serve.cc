@@ -58,7 +58,7 @@ absl::Status Serve(const ServeFlags& flags) {
   SetLogLevel(flags.log_level);
   RR_ASSIGN_OR_RETURN(ServerConfig config, Configure(flags));
   AllowAllDescriptors();
-  UseOneHeap();
+  UseFewHeaps();
 
   // The signals are blocked before any thread starts, so that all inherit the mask and only sigwait sees them.
   sigset_t stop_signals;

@@ -4,6 +4,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "core/base/status.h"
+#include "core/request/sampler_kinds.h"
 #include "wire/array_codec.h"
 
 namespace replayring {
@@ -12,7 +13,7 @@ namespace {
 bool DrawsFromQueue(const Table& table, const Query& query) {
   const auto* draw = std::get_if<DrawRequest>(&query.slices);
   return draw != nullptr && std::ranges::any_of(table.samplers, [&](const Sampler& sampler) {
-           return sampler.name == draw->sampler && std::holds_alternative<Queue>(sampler.kind);
+           return sampler.name == draw->sampler && TraitsOf(sampler).is_queue;
          });
 }
 

@@ -28,7 +28,7 @@ absl::StatusOr<std::shared_ptr<HeldDeliveries>> QueueLearners::Connect(uint64_t 
 }
 
 void QueueLearners::AwaitConfirmations() {
-  const Clock::time_point deadline = Clock::now() + std::chrono::milliseconds(500);
+  const Clock::time_point deadline = Clock::now() + std::chrono::seconds(1);
   // The lock cannot be held meanwhile, because a confirmation needs it.
   for (std::optional<uint64_t> last;;) {
     std::shared_ptr<HeldDeliveries> deliveries;

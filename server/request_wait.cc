@@ -18,7 +18,7 @@ absl::StatusOr<Wait> RequestWait(double seconds, std::function<bool()> gone, Not
       if (!last.empty() && Clock::now() < sent + pause) return;
       last = obstacle.reason;
       sent = Clock::now();
-      notify(last);
+      notify(obstacle);
     };
   }
   return Wait(std::min(seconds, Wait::kEndless), std::move(hooks));

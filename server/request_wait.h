@@ -9,7 +9,7 @@
 
 namespace replayring {
 
-using Notify = std::function<void(const std::string& reason)>;
+using Notify = std::function<void(const Obstacle&)>;
 
 // A wait that ends when the caller is `gone`. `notify`, if given, hears what it waits for: at first, then of changes
 // once a second, and every few seconds regardless.

@@ -32,9 +32,10 @@ absl::StatusOr<Wait> WaitWhileConnected(IncomingCall& call, Notify notify = null
 
 template <typename Response>
 Notify NoticesTo(IncomingCall& call) {
-  return [&call](const std::string& reason) {
+  return [&call](const Obstacle& obstacle) {
     Response notice;
-    notice.set_waiting(reason);
+    notice.set_waiting(obstacle.reason);
+    if constexpr (std::is_same_v<Response, v1::AppendResponse>) notice.set_passing(obstacle.passing);
     call.Write(&notice, {}).IgnoreError();  // A broken call shows as cancelled at the next tick.
   };
 }
@@ -315,6 +316,8 @@ absl::Status Settle(const Service& service, IncomingCall& call) {
   RR_ASSIGN_OR_RETURN(const auto deliveries, service.queue_learners->Connect(request.holder_id()));
   deliveries->Confirm(SpanOf(request.confirmed()));
   RR_RETURN_IF_ERROR(deliveries->PutBack(SpanOf(request.put_back()), wait));
+  // A server that is stopping is about to save what it holds as queued, so the learner must not use that.
+  RR_RETURN_IF_ERROR(service.database->CheckServing());
   for (const uint64_t number : deliveries->Numbers()) response.add_held(number);
   return call.Write(&response, {});
 }

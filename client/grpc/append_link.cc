@@ -55,14 +55,14 @@ absl::Status AppendLink::Send(uint64_t sequence, const Steps* steps, Wait& wait)
   return WriteInParts(*stream_, request, payload, /*first_bytes=*/payload.size() > kPartBytes ? 0 : kPartBytes);
 }
 
-absl::StatusOr<uint64_t> AppendLink::Receive(Wait& wait, absl::FunctionRef<void(const std::string&)> on_notice) {
+absl::StatusOr<uint64_t> AppendLink::Receive(Wait& wait, absl::FunctionRef<void(const Obstacle&)> on_notice) {
   v1::AppendResponse response;
   Payload unused;
   stream_->Bind(wait);
   for (;;) {
     RR_RETURN_IF_ERROR(stream_->Read(&response, unused));
     if (response.waiting().empty()) return response.sequence();
-    on_notice(response.waiting());
+    on_notice({.reason = response.waiting(), .passing = response.passing()});
   }
 }
 

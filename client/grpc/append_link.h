@@ -45,7 +45,7 @@ class AppendLink {
   // Sends one append; with sequence 0 and no steps, a heartbeat. Receive() gives the answer to each in turn.
   absl::Status Send(uint64_t sequence, const Steps* steps, Wait& wait);
   // `on_notice` hears why the server holds the append back.
-  absl::StatusOr<uint64_t> Receive(Wait& wait, absl::FunctionRef<void(const std::string&)> on_notice);
+  absl::StatusOr<uint64_t> Receive(Wait& wait, absl::FunctionRef<void(const Obstacle&)> on_notice);
   // Asks whether a blocking queue would refuse these runs as the next append. Any thread may call it.
   absl::Status Check(const Steps& outline, Wait& wait) const;
 

@@ -14,6 +14,9 @@ namespace replayring {
 namespace {
 
 constexpr auto kSettleEvery = std::chrono::milliseconds(250);
+// How long after its last word a server is taken to hold a batch still. One that stops waits longer than this for
+// confirmations before it saves, so a batch is never both returned to the caller and saved as queued.
+constexpr auto kTrustFor = std::chrono::milliseconds(300);
 // How long a confirmation that found no idle connection waits for a draw to carry it.
 constexpr auto kWaitForDraw = std::chrono::milliseconds(1);
 // How long a client that is ending keeps trying to reach its server.
@@ -114,8 +117,7 @@ absl::StatusOr<bool> DeliveryTracker::IsStillHeld(uint64_t number, Clock::time_p
   {
     const MutexLock lock(mutex_);
     if (!held_.contains(number)) return false;
-    // The other half of the time is for the confirmation to arrive.
-    if (Clock::now() - std::max(received, last_settled_) < ToDuration(kSecondsToReconnect / 2)) return true;
+    if (Clock::now() - std::max(received, last_settled_) < kTrustFor) return true;
   }
   RR_RETURN_IF_ERROR(channel_->Persist(wait, [&] { return CallSettle(wait); }));
   const MutexLock lock(mutex_);

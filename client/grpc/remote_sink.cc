@@ -106,7 +106,8 @@ absl::Status RemoteSink::SendBuffered(Wait& wait) {
   const MutexLock lock(mutex_);
   sealed_ = chunks_.size();
   work_.NotifyAll();
-  for (const int64_t target = rows_taken_; rows_acknowledged_ < target && failure_.ok() && held_.empty();) {
+  for (const int64_t target = rows_taken_;
+       rows_acknowledged_ < target && failure_.ok() && (held_.empty() || hold_passes_);) {
     RR_RETURN_IF_ERROR(AwaitSender(wait));
   }
   return absl::OkStatus();
@@ -250,9 +251,10 @@ void RemoteSink::RunSender() {
 // Sends on one stream until that breaks, or the sink stops.
 absl::Status RemoteSink::Pump(Wait& wait) {
   const Clock::duration heartbeat = ToDuration(link_->lease_timeout() / kHeartbeatsPerLease);
-  const auto note_hold = [this](const std::string& reason) {
+  const auto note_hold = [this](const Obstacle& obstacle) {
     const MutexLock lock(mutex_);
-    held_ = reason;
+    held_ = obstacle.reason;
+    hold_passes_ = obstacle.passing;
     lost_since_.reset();
   };
   size_t in_flight = 0;

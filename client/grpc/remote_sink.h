@@ -90,8 +90,9 @@ class RemoteSink final : public StepSink {
   int64_t rows_lost_ ABSL_GUARDED_BY(mutex_) = 0;    // In restarts, and not yet reported.
   std::optional<Clock::time_point> lost_since_ ABSL_GUARDED_BY(mutex_);
   Obstacle lost_ ABSL_GUARDED_BY(mutex_);
-  std::string held_ ABSL_GUARDED_BY(mutex_);      // Why the server holds the oldest chunk back, if it has said.
-  absl::Status failure_ ABSL_GUARDED_BY(mutex_);  // Why the sender has ended.
+  std::string held_ ABSL_GUARDED_BY(mutex_);          // Why the server holds the oldest chunk back, if it has said.
+  bool hold_passes_ ABSL_GUARDED_BY(mutex_) = false;  // See Obstacle::passing.
+  absl::Status failure_ ABSL_GUARDED_BY(mutex_);      // Why the sender has ended.
   bool closing_ ABSL_GUARDED_BY(mutex_) = false;
   std::atomic<bool> stopping_ = false;
   std::thread sender_;

@@ -2,6 +2,8 @@
 // into a prebuilt Abseil.
 #pragma once
 
+#include <pthread.h>
+
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
@@ -27,6 +29,9 @@ inline double ToSeconds(Clock::duration duration) { return std::chrono::duration
 
 class ABSL_LOCKABLE Mutex {
  public:
+  // A thread that finds it locked spins for a moment first, because going to sleep costs more than most calls hold it.
+  Mutex() { *mutex_.native_handle() = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP; }
+
   void Lock() ABSL_EXCLUSIVE_LOCK_FUNCTION() { mutex_.lock(); }
   void Unlock() ABSL_UNLOCK_FUNCTION() { mutex_.unlock(); }
   // Only CondVar needs this.

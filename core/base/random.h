@@ -1,7 +1,10 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <cstdint>
-#include <random>
+
+#include "core/base/status.h"
 
 namespace replayring {
 
@@ -38,8 +41,9 @@ class Random {
 
 // An unpredictable number other than zero, to name a server run, a writer or a request.
 inline uint64_t RandomId() {
-  std::random_device device;
-  return std::uniform_int_distribution<uint64_t>(1)(device);
+  uint64_t id = 0;
+  while (id == 0) RR_CHECK(getentropy(&id, sizeof(id)) == 0);
+  return id;
 }
 
 }  // namespace replayring

@@ -15,6 +15,7 @@ namespace replayring {
 struct Obstacle {
   std::string reason;
   bool server_lost = false;  // If set, a wait that runs out is Unavailable rather than DeadlineExceeded.
+  bool passing = false;      // It ends without any client's help, as the wait for a checkpoint does.
 };
 
 // Tracks how long one call may still wait, and whether it has been cancelled. Only one thread may use it.

@@ -37,9 +37,11 @@ class EpisodeIndex {
     if (new_oldest >= ring.remnant_end && ring.oldest < std::min(new_oldest, ring.open_start)) {
       DropEpisodesBelow(env, new_oldest);
     }
-    steps_ += count - (new_oldest - ring.oldest);
+    const int64_t grown = count - (new_oldest - ring.oldest);
     ring.oldest = new_oldest;
     ring.head += count;
+    if (grown == 0) return;  // Writers of full rings then don't take the totals' cache line from each other.
+    steps_ += grown;
     fullest_ = std::max(fullest_, ring.head - ring.oldest);
     used_envs_ = std::max(used_envs_, env + 1);
   }

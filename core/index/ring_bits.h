@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <cstring>
 #include <span>
-#include <utility>
 
 #include "core/base/divider.h"
 #include "core/memory/arena.h"
@@ -29,7 +28,6 @@ class RingBits {
     return words_[env * words_per_ring_.divisor() + words_per_ring_.Divide(step >> 6).remainder];
   }
 
-  bool Test(int64_t env, int64_t step) const { return (WordOf(env, step) >> (step & 63) & 1) != 0; }
   void Flip(int64_t env, int64_t step) { WordOf(env, step) ^= uint64_t{1} << (step & 63); }
 
   // The first step in [begin, end) whose bit is set, or `end`.
@@ -42,24 +40,41 @@ class RingBits {
     return end;
   }
 
-  // The same as FindSet(env, begin, begin + count) < begin + count, but its branches depend only on `count`, except
-  // near the end of the ring.
-  bool AnySet(int64_t env, int64_t begin, int64_t count) const {
-    constexpr int64_t kBitsPerLoad = 56;  // That many lie in any eight bytes, wherever they begin in the first.
-    const int64_t word = words_per_ring_.Divide(begin >> 6).remainder;
-    const int64_t bit = word * kWordBits + (begin & 63);
-    if (bit + count + kWordBits > words_per_ring_.divisor() * kWordBits) [[unlikely]] {
-      return FindSet(env, begin, begin + count) < begin + count;
+  // Some steps of one ring whose bits lie side by side. Testing those takes no branch that depends on the data.
+  class Window {
+   public:
+    Window() = default;
+    Window(const void* bits, int64_t bit) : bytes_(static_cast<const uint8_t*>(bits)), bit_(bit) {}
+
+    bool valid() const { return bytes_ != nullptr; }
+    void Prefetch(int64_t offset) const { __builtin_prefetch(bytes_ + ((bit_ + offset) >> 3)); }
+    bool Test(int64_t offset) const { return Load(offset, 1) != 0; }
+
+    // Whether any of the first `count` bits is set.
+    bool AnySet(int64_t count) const {
+      constexpr int64_t kBitsPerLoad = 56;  // That many lie in any eight bytes, wherever they begin in the first.
+      uint64_t found = 0;
+      int64_t offset = 0;
+      for (; count - offset > kBitsPerLoad; offset += kBitsPerLoad) found |= Load(offset, kBitsPerLoad);
+      return (found | Load(offset, count - offset)) != 0;
     }
-    const std::byte* next = reinterpret_cast<const std::byte*>(&words_[env * words_per_ring_.divisor()]) + (bit >> 3);
-    const auto load = [&](int64_t bits) {
-      uint64_t loaded = 0;
-      std::memcpy(&loaded, std::exchange(next, next + kBitsPerLoad / 8), sizeof(loaded));
-      return loaded >> (bit & 7) & ((uint64_t{1} << bits) - 1);
-    };
-    uint64_t found = 0;
-    for (; count > kBitsPerLoad; count -= kBitsPerLoad) found |= load(kBitsPerLoad);
-    return (found | load(count)) != 0;
+
+   private:
+    uint64_t Load(int64_t offset, int64_t count) const {
+      uint64_t bits = 0;
+      std::memcpy(&bits, bytes_ + ((bit_ + offset) >> 3), sizeof(bits));
+      return bits >> ((bit_ + offset) & 7) & ((uint64_t{1} << count) - 1);
+    }
+
+    const uint8_t* bytes_;
+    int64_t bit_;
+  };
+
+  // A window at `step`, for the offsets from -1 to `count`. It is not valid if those come near the ring's seam.
+  Window WindowAt(int64_t env, int64_t step, int64_t count) const {
+    const int64_t bit = words_per_ring_.Divide(step >> 6).remainder * kWordBits + (step & 63);
+    if (bit == 0 || bit + count + kWordBits > words_per_ring_.divisor() * kWordBits) return {nullptr, 0};
+    return {&words_[env * words_per_ring_.divisor()], bit};
   }
 
   // Calls visit(word, mask) for the words that have the bits of the steps [begin, end).

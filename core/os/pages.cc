@@ -2,6 +2,7 @@
 
 #include <malloc.h>
 #include <sys/mman.h>
+#include <sys/sysinfo.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -31,9 +32,10 @@ int64_t PageSize() { return sysconf(_SC_PAGESIZE); }
 
 void TrimHeap() { malloc_trim(/*pad=*/0); }
 
-void UseOneHeap() {
+void UseFewHeaps() {
+  constexpr int kCpusPerHeap = 4;  // With fewer heaps, the threads of a large machine would wait for their locks.
   // NOLINTNEXTLINE(concurrency-mt-unsafe): there is no other thread yet.
-  if (std::getenv("MALLOC_ARENA_MAX") == nullptr) mallopt(M_ARENA_MAX, 1);
+  if (std::getenv("MALLOC_ARENA_MAX") == nullptr) mallopt(M_ARENA_MAX, std::max(1, get_nprocs() / kCpusPerHeap));
 }
 
 }  // namespace replayring

@@ -24,9 +24,9 @@ int64_t PageSize();
 // Gives the system back the free pages that malloc has kept for later allocations.
 void TrimHeap();
 
-// Has all threads allocate from one heap, unless the user has set MALLOC_ARENA_MAX. Otherwise glibc makes up to eight
-// heaps for each CPU, and keeps tens of MiB at the end of each, which TrimHeap() cannot free. Only a program that owns
-// its process may call this, before it starts any thread.
-void UseOneHeap();
+// Has the threads share one heap for every four CPUs, unless the user has set MALLOC_ARENA_MAX. Otherwise glibc makes
+// up to eight heaps for each CPU, and keeps tens of MiB at the end of each, which TrimHeap() cannot free. Only a
+// program that owns its process may call this, before it starts any thread.
+void UseFewHeaps();
 
 }  // namespace replayring

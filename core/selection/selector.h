@@ -62,7 +62,7 @@ class Selector {
   virtual void Interrupt(int64_t env, const RingExtent& before) noexcept = 0;
   virtual void Clear() noexcept = 0;
   // It may put the work off until FinishUpdates(), or until the weights are next needed.
-  virtual void SetPriorities(std::vector<Priority> /*priorities*/) noexcept {}
+  virtual void SetPriorities(std::vector<Priority>&& /*priorities*/) noexcept {}
   virtual void FinishUpdates() noexcept {}
 
   // Vetoing an overwrite. The other two are asked only if the first is true.

@@ -16,7 +16,6 @@ class AppendCall final : public Waiter {
       : Waiter(Turn::Use::kAppend), state_(state), held_{{}, writer_id, steps}, sequence_(sequence), steps_(steps) {}
 
   absl::Status Run(Wait& wait) {
-    const Clock::time_point began = Clock::now();
     Storage& storage = state_.contents.storage();
     RR_ASSIGN_OR_RETURN(const MatchedSteps arrays, CheckSteps(state_.table, steps_));
     RR_ASSIGN_OR_RETURN(const std::unique_ptr<Launch> launch,
@@ -43,7 +42,6 @@ class AppendCall final : public Waiter {
     if (turn.use == Turn::Use::kAppend) RR_RETURN_IF_ERROR(state_.closed);
     std::move(cancel).Cancel();
     Commit(arrays);
-    state_.meter.CountCall(Operation::kAppend, began);
     return absl::OkStatus();
   }
 
@@ -130,8 +128,9 @@ class AppendCall final : public Waiter {
     });
     lease_->appending = true;
     state_.turns.Start(turn);
-    counted_ = state_.flow.BeginAppend(steps_.rows());
-    ++state_.revision;  // Or a server that stops during the copy could think that it has nothing to save.
+    if (state_.table.limiter) counted_ = state_.flow.BeginAppend(steps_.rows());
+    // This one commits even if the server stops during the copy, which must then know that it has something to save.
+    if (turn.use == Turn::Use::kOverwrite) ++state_.revision;
   }
 
   void Commit(const MatchedSteps& arrays) noexcept {
@@ -146,7 +145,7 @@ class AppendCall final : public Waiter {
   void Release(bool stored) noexcept {
     lease_->appending = false;
     state_.turns.End(turn);
-    state_.flow.limiter().EndAppend(counted_, stored);
+    if (counted_ > 0) state_.flow.limiter().EndAppend(counted_, stored);
     state_.waiters.Wake();
   }
 
@@ -163,7 +162,10 @@ class AppendCall final : public Waiter {
 }  // namespace
 
 absl::Status RunAppendCall(TableState& state, uint64_t writer_id, uint64_t sequence, const Steps& steps, Wait& wait) {
-  return AppendCall(state, writer_id, sequence, steps).Run(wait);
+  const Clock::time_point began = Clock::now();
+  RR_RETURN_IF_ERROR(AppendCall(state, writer_id, sequence, steps).Run(wait));
+  state.meter.CountCall(Operation::kAppend, began);
+  return absl::OkStatus();
 }
 
 }  // namespace replayring

@@ -8,7 +8,7 @@ namespace replayring {
 TableContents::TableContents(const Table& table, const Registry& registry, Executor& executor, Arena& arena)
     : storage_(table, registry.columns, arena),
       episodes_(table.num_envs, table.capacity, arena),
-      uniform_(std::make_unique<UniformSelector>(storage_.shape(), episodes_, arena)) {
+      uniform_(std::make_unique<UniformSelector>(storage_.shape(), episodes_, executor, arena)) {
   for (const Sampler& sampler : table.samplers) {
     std::unique_ptr<Selector> selector;
     for (size_t i = 0; selector == nullptr; ++i) {

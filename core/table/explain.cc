@@ -81,8 +81,10 @@ std::string WhyDrawWaits(const TableState& state, const Demand& demand) {
   }
   const std::optional<size_t> full = state.flow.FullQueue();
   if (!full) return DescribeShortage(state, demand);
-  return fmt::format("{}; a writer waits for room in the full queue {}", DescribeShortage(state, demand),
-                     Quote(state.table.samplers[*full].name));
+  return fmt::format(
+      "{}; a writer waits for room in the full queue {}{}", DescribeShortage(state, demand),
+      Quote(state.table.samplers[*full].name),
+      Queued(state, *full) > 0 ? "" : ", which has only slices that a stream has prefetched or that are on their way");
 }
 
 absl::Status DeadlockError(const TableState& state, const Demand& demand, size_t queue) {

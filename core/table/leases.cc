@@ -127,12 +127,10 @@ bool Leases::MayGainWriter() const {
 }
 
 void Leases::CountAppend(Lease& lease, int64_t steps) {
-  constexpr int64_t kAppendsToFade = 256;  // For each writer.
+  constexpr int64_t kAppendsToFade = 512;  // Of the busiest writer.
   ++lease.sequence;
   lease.progress = {lease.progress.writer_id, 0, lease.progress.steps + steps};
-  ++lease.recent_appends;
-  if (++appends_since_fading_ < kAppendsToFade * size()) return;
-  appends_since_fading_ = 0;
+  if (++lease.recent_appends < kAppendsToFade) return;
   for (auto& [writer_id, each] : leases_) each.recent_appends /= 2;
 }
 

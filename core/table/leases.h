@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <span>
+#include <unordered_map>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -114,7 +115,7 @@ class Leases {
   absl::StatusOr<std::vector<int64_t>> LowestFree(const LeaseRequest& request) const;
   absl::Status CheckFree(std::span<const int64_t> envs) const;
 
-  std::map<uint64_t, Lease> leases_;
+  std::unordered_map<uint64_t, Lease> leases_;
   std::map<uint64_t, WriterProgress> former_;
   std::map<uint64_t, Expired> expired_;  // Some of the former writers.
   std::deque<uint64_t> former_order_;    // Oldest first.
@@ -126,7 +127,6 @@ class Leases {
   Clock::time_point last_release_;
   int64_t lowest_free_ = 0;  // No environment below it is free.
   int64_t leased_ = 0;
-  int64_t appends_since_fading_ = 0;
 };
 
 }  // namespace replayring

@@ -46,24 +46,26 @@ struct TableState {
   const std::shared_ptr<Executor> executor;
   Reservation reservation;  // It is released only after the arena's memory is.
   Arena arena;              // It outlives the parts that use it, and so the GPU's work too.
-  Meter meter;
+  alignas(kCacheLine) Meter meter;
 
-  mutable Mutex mutex;
-  absl::Status closed;
+  // What every append writes lies together, so that two writers pass few cache lines back and forth.
+  alignas(kCacheLine) mutable Mutex mutex;
+  TableCounters counters;
+  uint64_t revision = 0;  // It grows with each change that a checkpoint would hold.
+  Turns turns;
+
+  alignas(kCacheLine) absl::Status closed;
   absl::Status failure;  // Of its GPU. The rows then cannot be trusted, and are not saved.
   TableContents contents;
   Leases leases{table.num_envs, arena};
   RowCounter row_counter{table.num_envs, arena};
   FlowControl flow{table, contents, row_counter};
-  Turns turns;
   WaitList waiters{table, mutex, turns, meter};
   UnsavedRows* unsaved = nullptr;  // It is set while a checkpoint is saving the table.
   RepeatFilter repeats;
-  TableCounters counters;
   int64_t undelivered = 0;  // Slices that have been drawn, but that `counters` gets only when their learner has them.
   TableCounters restored;   // What a checkpoint gave the counters, which the metrics subtract.
   int64_t restored_dropped = 0;
-  uint64_t revision = 0;     // It grows with each change that a checkpoint would hold.
   Random seeds{RandomId()};  // For draws that bring none.
 };
 

@@ -32,13 +32,13 @@ void Turns::Start(Turn& turn) {
   SetInLine(turn, false);
   turn.stage = Turn::Stage::kRunning;
   turn.appended_before = appended_;
-  ++running_[static_cast<size_t>(turn.use)];
+  if (turn.use != Turn::Use::kAppend) ++running_[static_cast<size_t>(turn.use)];
   if (Pins(turn)) pinning_.PushBack(turn);
 }
 
 void Turns::End(Turn& turn) {
   turn.stage = Turn::Stage::kIdle;
-  --running_[static_cast<size_t>(turn.use)];
+  if (turn.use != Turn::Use::kAppend) --running_[static_cast<size_t>(turn.use)];
   if (Pins(turn)) pinning_.Remove(turn);
 }
 

@@ -50,10 +50,10 @@ class Turns {
                 int64_t most_rows) const;
 
  private:
+  int64_t appended_ = 0;
   IntrusiveList<Turn> line_;
   IntrusiveList<Turn> pinning_;          // The reads and edits that are running.
-  std::array<int64_t, 4> running_ = {};  // By Use.
-  int64_t appended_ = 0;
+  std::array<int64_t, 4> running_ = {};  // By Use. Small appends are not counted, as they hold up nobody.
 };
 
 }  // namespace replayring

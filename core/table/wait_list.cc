@@ -53,7 +53,8 @@ absl::Status WaitList::Sleep(Waiter& waiter, Wait& wait, Clock::time_point in_li
   return wait.Block(mutex_, alarm, [&] {
     looked_up = true;
     waiter.sleep.alarm = nullptr;  // The hooks come next, and the call looks for itself after them.
-    return Obstacle{busy ? Label(table_) + ": another call is still copying its rows" : waiter.Explain(reason)};
+    return Obstacle{busy ? Label(table_) + ": another call is still copying its rows" : waiter.Explain(reason),
+                    /*server_lost=*/false, /*passing=*/busy || reason == WaitReason::kCheckpoint};
   });
 }
 

@@ -95,7 +95,7 @@ class ShmSession {
   }
 
   absl::StatusOr<BatchData> Gather(const v1::Query& message) {
-    const auto notify = [this](const std::string& reason) { SendNotice(reason, 0); };
+    const auto notify = [this](const Obstacle& obstacle) { SendNotice(obstacle.reason, 0); };
     RR_ASSIGN_OR_RETURN(Wait wait, RequestWait(TimeoutOf(message), [this] { return socket_.HungUp(); }, notify));
     RR_ASSIGN_OR_RETURN(const Query query, DecodeQuery(message));
     RR_ASSIGN_OR_RETURN(const auto store, database_.Find(query.table));

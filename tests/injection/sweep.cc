@@ -89,13 +89,15 @@ void Trial::Await(absl::FunctionRef<bool()> done) const {
 }
 
 void Sweep(absl::FunctionRef<void(const Trial&)> scenario) {
-  constexpr uint64_t kLongestSkip = 39;  // So the share is about one in twenty.
-  static uint64_t sweeps = 0;
-  Random random(/*seed=*/1, /*stream=*/sweeps++);
+  // A test tries the same points whichever others run before it.
+  const testing::TestInfo& test = *testing::UnitTest::GetInstance()->current_test_info();
+  Random random(std::hash<std::string>()(std::string(test.test_suite_name()) + test.name()));
   for (const Fault fault : {Fault::kAllocation, Fault::kSystemCall}) {
+    // The share is about one allocation in twenty, and one in two of the far fewer system calls.
+    const uint64_t longest_skip = fault == Fault::kAllocation ? 39 : 3;
     for (const bool lasting : {false, true}) {
       int64_t nth = 1;
-      for (; RunTrial(scenario, {fault, nth, lasting}); nth += FailsEverywhere() ? 1 : 1 + random.Below(kLongestSkip)) {
+      for (; RunTrial(scenario, {fault, nth, lasting}); nth += FailsEverywhere() ? 1 : 1 + random.Below(longest_skip)) {
         ++trials_with_failure[static_cast<size_t>(fault)];
       }
       if (testing::Test::HasFailure()) return;

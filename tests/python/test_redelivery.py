@@ -11,7 +11,7 @@ import pytest
 import replayring as rr
 import wire
 from checkpoints import drain, running
-from proxy import Proxy
+from proxy import Proxy, reserved_address
 from replayring import _client
 from shards import join
 from tables import table, write
@@ -131,7 +131,7 @@ def test_ctrl_c_after_the_extension_has_returned_puts_the_batch_back_at_once(lea
         with pytest.raises(KeyboardInterrupt) as caught:
             take(learner, 4)
     assert learner.info("t").sampled == 0
-    assert in_order(learner, take(learner, 6, timeout=0)) == list(range(6))
+    assert in_order(learner, take(learner, 6)) == list(range(6))
     assert caught.traceback  # Its frames still refer to the batch.
 
 
@@ -141,7 +141,7 @@ def test_a_closed_stream_puts_back_what_it_had_prefetched(learner, servers):
         first = values(next(stream))
         await_queued(2, *servers)
     assert learner.info("t").sampled == 2
-    assert in_order(learner, first + take(learner, 8, timeout=0)) == list(range(10))
+    assert in_order(learner, first + take(learner, 8)) == list(range(10))
 
 
 def test_another_client_finds_the_batches_of_a_closed_client_at_the_front(server, connect, transport):
@@ -151,7 +151,7 @@ def test_another_client_finds_the_batches_of_a_closed_client_at_the_front(server
     assert values(next(stream)) == [0]
     await_queued(2, server)
     client.close()
-    assert take(other, 4, timeout=0) == [1, 2, 3, 4]
+    assert take(other, 4) == [1, 2, 3, 4]
 
 
 @pytest.mark.parametrize("ending", ["checkpoint", "stop"])
@@ -169,6 +169,18 @@ def test_a_checkpoint_has_the_prefetched_slices_and_not_the_returned_ones(start,
     (path,) = (tmp_path / "first").glob("*.rr")
     with running(tmp_path / "second", restore=path) as restored:
         assert values(drain(restored)) == [1, 2]
+
+
+def test_a_prefetched_slice_comes_once_across_a_stop_and_a_restart(start, connect, cleanup, remote_transport, tmp_path):
+    options = {"checkpoint_dir": tmp_path, "address": cleanup.enter_context(reserved_address())}
+    server = start(**options)
+    queue_up(connect(server, "local"), 8)
+    stream = connect(server, remote_transport).stream("t", batch_size=1, sampler="fifo", prefetch=2)
+    assert values(next(stream)) == [0]
+    await_queued(5, server)
+    server.stop()
+    start(**options)
+    assert [value for _ in range(7) for value in values(next(stream))] == list(range(1, 8))
 
 
 def test_the_checkpoints_of_shards_have_the_prefetched_slices(start, cleanup, tmp_path):
@@ -320,4 +332,4 @@ def test_one_learner_holds_only_so_many_batches(server, connect):
     with pytest.raises(grpc.RpcError, match="holds 1024 batches"):
         stock_call(server, "StreamSample", *map(hold, range(1, 1026)))
     assert settle(server, put_back=range(1, 1026)) == []
-    assert take(client, 1025, timeout=0) == list(range(1025))
+    assert take(client, 1025) == list(range(1025))

@@ -9,7 +9,7 @@ import pytest
 import replayring as rr
 from checkpoints import name, running
 from tables import table
-from waiting import PATIENCE, blocked, in_background
+from waiting import PATIENCE, blocked, in_background, wait_until
 
 CAPACITY, WIDTH = 1000, 1024
 CONFIG = table({"x": rr.Field("int64", WIDTH)}, num_envs=2, capacity=CAPACITY)
@@ -30,6 +30,9 @@ class PausedSave:
         self._pipe = (folder / name(1, "partial")).open("rb")
         self._start = self._pipe.read(1 << 20)
 
+    def abandon(self):
+        self._pipe.close()
+
     def finish(self, path):
         with self._pipe, path.open("wb") as file:
             file.write(self._start)
@@ -47,6 +50,7 @@ def saving(tmp_path, connect, transport):
         extend(writer, 0, CAPACITY + 500)
         save = PausedSave(tmp_path / "folder", server.client(timeout=PATIENCE))
         yield client, writer, save
+        save.abandon()  # After a failure, the server could otherwise not stop.
         client.close()
 
 
@@ -69,11 +73,27 @@ def test_appends_wait_for_the_save_and_learners_go_on(saving, tmp_path):
 
 def test_an_append_that_times_out_says_that_it_waits_for_the_checkpoint(saving, tmp_path):
     _, writer, save = saving
-    try:
-        with pytest.raises(rr.Timeout, match="a checkpoint has still to save"):
-            extend(writer, CAPACITY + 500, CAPACITY // 2, timeout=2)
-    finally:
-        save.finish(tmp_path / "saved.rr")
+
+    def refusal():
+        try:
+            extend(writer, CAPACITY + 500, CAPACITY // 4, timeout=0.2)
+        except rr.Timeout as error:
+            return str(error)
+        return ""
+
+    wait_until(lambda: "a checkpoint has still to save" in refusal())
+    save.finish(tmp_path / "saved.rr")
+
+
+def test_a_checkpoint_has_the_buffered_steps_that_an_earlier_save_was_holding(saving, tmp_path, transport):
+    client, writer, save = saving
+    appending = in_background(writer.extend, {"x": np.zeros((2, CAPACITY, WIDTH), int)})
+    if transport != "local":
+        appending.result()  # The steps are in the writer's buffer.
+    second = blocked(lambda: appending.result() or client.checkpoint())
+    save.finish(tmp_path / "saved.rr")
+    with rr.Server(restore=second.result()) as server:
+        assert server.client().info("t").appended == 2 * (2 * CAPACITY + 500)
 
 
 @pytest.mark.parametrize("change", ["clear", "delete_table"])

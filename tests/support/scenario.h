@@ -19,7 +19,7 @@ class Scenario {
         table_{"t",
                {{"k", DType::kInt64}, {"tag", DType::kUInt8, {3}}},
                1 + Below(4),
-               scale_ > 1 ? 100 + Below(100) : 1 + Below(seed % 2 ? 40 : 9)},
+               scale_ > 1 ? 100 + Below(400) : 1 + Below(seed % 2 ? 40 : 9)},
         end_odds_(2 + Below(6 * (1 + scale_))),
         model_(table_.num_envs, table_.capacity) {
     if (!sampler.empty()) table_.samplers = {{sampler, Prioritized{}}};

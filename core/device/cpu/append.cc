@@ -51,7 +51,7 @@ HWY_EXPORT(AppendTile);
 
 void RunAppend(const AppendPlan& plan, Executor& executor) {
   // From here on the rows are written past the cache, which spares reading what they overwrite.
-  constexpr int64_t kStreamFrom = 256 << 10;
+  constexpr int64_t kStreamFrom = 16 << 10;
   // With two CPUs, the other one is busy receiving the next append. A worker that loses its CPU to that holds up
   // this append.
   constexpr int64_t kSecondCpuFrom = 4 << 20;

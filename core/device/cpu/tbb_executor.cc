@@ -8,6 +8,7 @@
 #include <atomic>
 #include <set>
 
+#include "absl/cleanup/cleanup.h"
 #include "core/base/mutex.h"
 #include "core/device/executor.h"
 
@@ -20,10 +21,10 @@ namespace {
 // woken worker behind its waker instead. The worker then starts after the gather is over.
 class WorkerPlacement final : public tbb::task_scheduler_observer {
  public:
-  explicit WorkerPlacement(tbb::task_arena& arena) : task_scheduler_observer(arena) {
+  WorkerPlacement(tbb::task_arena& arena, int64_t threads) : task_scheduler_observer(arena) {
     // With more workers, one that starts late hardly counts, and moving them all would cost more.
     constexpr int kMostThreads = 4;
-    observe(arena.max_concurrency() <= kMostThreads && sched_getaffinity(0, sizeof(allowed_), &allowed_) == 0);
+    observe(threads <= kMostThreads && sched_getaffinity(0, sizeof(allowed_), &allowed_) == 0);
   }
   WorkerPlacement(const WorkerPlacement&) = delete;
   WorkerPlacement& operator=(const WorkerPlacement&) = delete;
@@ -63,16 +64,23 @@ class WorkerPlacement final : public tbb::task_scheduler_observer {
 
 class TbbExecutor final : public Executor {
  public:
-  explicit TbbExecutor(int64_t threads) : threads_(threads), arena_(static_cast<int>(threads)) {}
+  explicit TbbExecutor(int64_t threads)
+      : threads_(threads), arena_(static_cast<int>(threads - 1 + kMostCallers), kMostCallers) {}
 
   int64_t threads() const override { return threads_; }
 
  private:
+  // The arena has a place for each of this many callers, and any further one works alone. So no call ever waits for a
+  // thread that another call is using.
+  static constexpr int kMostCallers = 4;
+
   void RunParallel(int64_t count, absl::FunctionRef<void(int64_t)> task) override {
     std::atomic<int64_t> next = 0;
     const auto work = [&](int64_t /*thread*/) {
       for (int64_t index = next++; index < count; index = next++) task(index);
     };
+    const absl::Cleanup leave = [this] { --callers_; };
+    if (++callers_ > kMostCallers) return work(0);
     try {
       placement_.AvoidThisCpu();
       arena_.execute(
@@ -83,8 +91,9 @@ class TbbExecutor final : public Executor {
   }
 
   int64_t threads_;
+  std::atomic<int> callers_ = 0;
   tbb::task_arena arena_;
-  WorkerPlacement placement_{arena_};
+  WorkerPlacement placement_{arena_, threads_};
 };
 
 }  // namespace

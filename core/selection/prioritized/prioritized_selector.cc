@@ -85,7 +85,7 @@ void PrioritizedSelector::Clear() noexcept {
   for (int64_t env = 0; env < std::ssize(rings_); ++env) ExpireBelow(env, episodes_.rings()[env].head);
 }
 
-void PrioritizedSelector::SetPriorities(std::vector<Priority> priorities) noexcept {
+void PrioritizedSelector::SetPriorities(std::vector<Priority>&& priorities) noexcept {
   Fresh();
   put_off_ = std::move(priorities);
 }

@@ -19,7 +19,7 @@ class PrioritizedSelector final : public Selector {
   void Add(const NewRows& rows) noexcept override;
   void Interrupt(int64_t env, const RingExtent& before) noexcept override;
   void Clear() noexcept override;
-  void SetPriorities(std::vector<Priority> priorities) noexcept override;
+  void SetPriorities(std::vector<Priority>&& priorities) noexcept override;
   void FinishUpdates() noexcept override { Fresh(); }
 
   Supply Count(const StartRule& /*rule*/) noexcept override { return {Fresh().sum, Fresh().least}; }

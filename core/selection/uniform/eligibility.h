@@ -20,7 +20,7 @@ class Eligibility {
         inner_rows_(rule.transitions ? 1 : (rule.boundary == Boundary::kEpisode ? rule.length - 1 : 0)) {}
 
   int64_t inner_rows() const { return inner_rows_; }
-  int64_t First(const RingExtent& ring) const { return ring.FirstWithHistory(history_); }
+  int64_t First(const RingExtent& ring) const { return history_ == 0 ? ring.oldest : ring.FirstWithHistory(history_); }
   // It never goes back, and the starts below it never become eligible later.
   int64_t End(const RingExtent& ring) const { return std::max(ring.head - length_ + 1, pads_ ? ring.open_start : 0); }
 

@@ -22,7 +22,7 @@ class UniformSelector final : public Selector {
   // A draw goes by rank if a start would need more tries than this on average.
   static constexpr int64_t kMostTries = 8;
 
-  UniformSelector(const RingShape& shape, const EpisodeIndex& episodes, Arena& arena);
+  UniformSelector(const RingShape& shape, const EpisodeIndex& episodes, Executor& executor, Arena& arena);
 
   void Add(const NewRows& rows) noexcept override {
     if (!rules_.empty()) Follow(rows.env, rows.before);
@@ -47,9 +47,9 @@ class UniformSelector final : public Selector {
   int64_t CountStarts(const FollowedRule& followed) const;
   void Follow(int64_t env, const RingExtent& before);
   const RankedStarts& Rank(FollowedRule& followed);
-  void DrawByRejection(const Eligibility& eligibility, int64_t eligible, Random& random, Selection& selection) const;
 
   const EpisodeIndex& episodes_;
+  Executor& executor_;
   std::vector<FollowedRule> rules_;  // The most recently used is first.
   std::deque<RankedStarts> rankings_;
   int64_t changes_ = 0;  // How often a ring has changed.

@@ -13,8 +13,10 @@ using Start = std::pair<int64_t, int64_t>;  // An environment and a step.
 
 class Indexed {
  public:
-  Indexed(int64_t num_envs, int64_t capacity)
-      : index_(num_envs, capacity, arena_), selector_({num_envs, capacity, capacity}, index_, arena_) {
+  Indexed(int64_t num_envs, int64_t capacity, int64_t threads = 1)
+      : threads_(threads),
+        index_(num_envs, capacity, arena_),
+        selector_({num_envs, capacity, capacity}, index_, threads_, arena_) {
     MapOnHost(arena_);
   }
 
@@ -58,6 +60,7 @@ class Indexed {
   }
 
  private:
+  PlainThreads threads_;
   Arena arena_;
   EpisodeIndex index_;
   UniformSelector selector_;
@@ -129,7 +132,7 @@ TEST(UniformTest, ItDrawsExactlyTheEligibleStartsAndTheSameOnesWhateverCameBefor
   for (uint64_t seed = 0; seed < 60; ++seed) {
     Random random(seed);
     const auto below = [&](int64_t bound) { return static_cast<int64_t>(random.Below(bound)); };
-    const int64_t capacity = seed % 4 == 0 ? 64 * (1 + below(2)) : 2 + below(seed % 2 == 0 ? 150 : 12);
+    const int64_t capacity = seed % 4 == 0 ? 64 * (1 + below(8)) : 2 + below(seed % 2 == 0 ? 150 : 12);
     std::vector<History> rings(seed % 3 == 0 ? 20 : 1 + below(3));
     // With more rules than the selector follows, they also take each other's places.
     std::vector<StartRule> rules(seed % 5 == 0 ? 2 * UniformSelector::kMostRules : 3);
@@ -139,7 +142,7 @@ TEST(UniformTest, ItDrawsExactlyTheEligibleStartsAndTheSameOnesWhateverCameBefor
       SCOPED_TRACE(testing::Message() << "seed " << seed << ", round " << round);
       const int64_t env = below(4) == 0 ? below(std::ssize(rings)) : std::ssize(rings) - 1;
       const int64_t rows = 1 + below(below(8) == 0 ? 2 * capacity : 6);
-      const bool finish = below(3) == 0;
+      const bool finish = below(seed % 8 == 0 ? 12 : 3) == 0;
       table.Add(env, rows, finish);
       History& ring = rings[env];
       ring.last.resize(ring.head() + rows);
@@ -154,6 +157,17 @@ TEST(UniformTest, ItDrawsExactlyTheEligibleStartsAndTheSameOnesWhateverCameBefor
     }
   }
   EXPECT_THAT(ways, testing::Each(testing::Gt(300)));
+}
+
+TEST(UniformTest, ALargeBatchIsTheSameOnAnyNumberOfThreadsAndRepeatsNoPartOfItself) {
+  const auto draw = [](int64_t threads) {
+    Indexed table(1, 10'000'000, threads);
+    table.Add(0, 10'000'000, /*finish=*/false);
+    return table.Draw({2, Boundary::kEpisode}, 5000);
+  };
+  const std::vector<Start> starts = draw(3);
+  EXPECT_EQ(starts, draw(1));
+  EXPECT_GT(std::set(starts.begin(), starts.end()).size(), 4990);
 }
 
 TEST(UniformTest, StepNumbersRunPastThirtyTwoBits) {
