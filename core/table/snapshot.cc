@@ -74,6 +74,7 @@ absl::Status Snapshot::Cut(uint64_t run_id) {
 absl::Status Snapshot::AllocateBlocks() {
   if (chunk_rows_ == 0) return absl::OkStatus();
   std::vector<ArrayType> types;
+  types.reserve(saved_.table.fields.size() + 1 + saved_.table.samplers.size());
   for (const Field& field : saved_.table.fields) types.push_back({DType::kUInt8, {chunk_rows_, RowBytes(field)}});
   types.push_back({DType::kUInt8, {chunk_rows_, 1}});
   types.insert(types.end(), saved_.table.samplers.size(), {DType::kFloat64, {chunk_rows_}});

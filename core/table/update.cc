@@ -129,7 +129,7 @@ absl::Status SetFields(TableState& state, const SliceUpdate& update, Allocator a
   };
   const absl::Status status = launch->Scatter(plan);
   applied = status.ok();
-  if (applied) return status;
+  if (applied) return absl::OkStatus();
   const MutexLock lock(state.mutex);
   return state.Fail(status);
 }

@@ -226,8 +226,8 @@ class Client:
         says. The other arguments are those of `sample`.
         """
         seconds = as_timeout(timeout)
-        core = self._link(seconds).sample_transitions(as_text("table", table), locals(), seconds)
-        return _transitions(reward, core)
+        draw = self._link(seconds).sample_transitions
+        return hand_over(partial(_transitions, reward), draw, as_text("table", table), locals(), seconds)
 
     def stream_transitions(
         self,

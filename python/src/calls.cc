@@ -50,7 +50,8 @@ void WithoutGil(absl::FunctionRef<void()> work) {
   if (thrown) std::rethrow_exception(thrown);
   if (pending_warning.empty() || PyErr_Occurred() != nullptr) return;
   const std::string message = std::exchange(pending_warning, {});
-  if (EnterPython([&] { return PyErr_WarnEx(PyExc_RuntimeWarning, message.c_str(), /*stack_level=*/2); }) != 0) {
+  constexpr int kUsersFrame = 3;  // Only draws warn. Their frames are `hand_over`, the method, and its caller.
+  if (EnterPython([&] { return PyErr_WarnEx(PyExc_RuntimeWarning, message.c_str(), kUsersFrame); }) != 0) {
     throw nb::python_error();
   }
 }

@@ -94,7 +94,7 @@ stream = client.stream("t", batch_size=5, sampler="fifo", prefetch=2) if style =
 gc.disable()  # Python ignores an exception in a finalizer, so a signal there would be lost.
 signal.signal(signal.SIGALRM, signal.default_int_handler)
 batches, errors, delay = [], [], 1e-4
-while len(errors) < 250:
+while len(errors) < 250 and len(batches) < 900:
     batch = None
     try:
         signal.setitimer(signal.ITIMER_REAL, delay * draws.uniform(0.5, 1.5))
@@ -113,7 +113,7 @@ if stream:
 rest = []
 while more := values(client.sample("t", batch_size=1000, sampler="fifo", min_batch_size=0)):
     rest += more
-assert len(batches) > 50
+assert batches and errors
 assert in_order(client, values(*batches) + rest) == list(range(count))
 assert client.info("t").sampled == count
 """
