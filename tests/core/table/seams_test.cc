@@ -65,7 +65,7 @@ class HookedColumn final : public BoxedColumn {
   using BoxedColumn::BoxedColumn;
 
   absl::StatusOr<std::unique_ptr<Room>> Reserve(std::span<const AppendPlan::Run> runs, const std::byte* rows) override {
-    if (const absl::Status status = hook(); !status.ok()) return status;
+    if (absl::Status status = hook(); !status.ok()) return status;
     return BoxedColumn::Reserve(runs, rows);
   }
 };
