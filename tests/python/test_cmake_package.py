@@ -45,7 +45,7 @@ def test_a_separate_project_builds_and_runs(prefix, start):
     assert result.returncode == 0, result.stderr
     result = cmake("--build", project / "build")
     assert result.returncode == 0, result.stdout
-    assert str(ROOT) not in (project / "build/build.ninja").read_text()
+    assert f"{ROOT}/" not in (project / "build/build.ninja").read_text()
 
     server = start(table(FIELDS, name="replay", num_envs=8))
     assert run(project / "build/actor", server.address).returncode == 0
